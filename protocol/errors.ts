@@ -32,6 +32,35 @@ export const HINTS = {
   'relay-rolled-back': 'The relay lost data. Keep this file, and tell the operator of the relay.',
   'old-key': 'Sync again to take the new key.',
   'below-horizon': 'Sync again to catch up.',
+  // The relay and membership
+  malformed: 'The bytes are damaged. Try again; if it stays, check what lies between this device and the relay.',
+  'bad-link': 'The segment does not follow the last one of its replica. Sync again.',
+  'bad-signature': 'The data is damaged or forged. Sync again; if it stays, tell the owner of the store.',
+  'foreign-replica': 'This file belongs to another device. Join the store from this one.',
+  'head-moved': 'Sync again.',
+  'missing-chunk': 'Sync again to upload it.',
+  'no-checkpoint': 'Let `tidemark init` finish on the first device, or run it again there.',
+  membership: 'The list of members is damaged or forged. Tell the owner of the store.',
+  'roster-moved': 'The members changed meanwhile. Try again.',
+  unauthorized: 'Check the API key, or join the store from this device.',
+  'stale-auth': "Try again; the request is then signed with the relay's time.",
+  forbidden: 'Ask an owner of the store, or the operator of the relay.',
+  revoked: 'Ask an owner of the store for a new invite.',
+  retired: 'Join the store again.',
+  blocked: 'Ask the operator of the relay.',
+  suspended: 'Ask the operator of the relay. Local writes are kept.',
+  'invite-used': 'Ask an owner of the store for a new invite.',
+  'invite-expired': 'Ask an owner of the store for a new invite.',
+  'invite-cancelled': 'Ask an owner of the store for a new invite.',
+  'no-such-store': "Check the relay's address. If it is right, the store was deleted or the relay lost it.",
+  'store-exists': 'Join the store with an invite, or choose another name.',
+  'not-found': 'Check the id, and the address of the relay.',
+  'bad-request': 'Correct the request; the relay describes its API at /v1/openapi.json.',
+  'too-large': 'Send less at a time.',
+  limit: 'Remove what is no longer used, or ask the operator of the relay for a higher limit.',
+  quota: 'Ask the operator of the relay for more storage. Local writes are kept.',
+  'rate-limited': 'Wait, then try again. Local writes are kept.',
+  'relay-error': 'Try again; if it stays, tell the operator of the relay.',
 } as const;
 
 export type ErrorKind = keyof typeof HINTS;
@@ -40,10 +69,17 @@ export class TidemarkError extends Error {
   override readonly name = 'TidemarkError';
   readonly kind: ErrorKind;
   readonly hint: string;
+  /** Set where waiting helps. */
+  readonly retryAfterMs: number | undefined;
 
-  constructor(kind: ErrorKind, message: string, options: { hint?: string; cause?: unknown } = {}) {
+  constructor(
+    kind: ErrorKind,
+    message: string,
+    options: { hint?: string; cause?: unknown; retryAfterMs?: number } = {},
+  ) {
     super(message, options);
     this.kind = kind;
     this.hint = options.hint ?? HINTS[kind];
+    this.retryAfterMs = options.retryAfterMs;
   }
 }
