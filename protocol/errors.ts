@@ -61,6 +61,17 @@ export const HINTS = {
   quota: 'Ask the operator of the relay for more storage. Local writes are kept.',
   'rate-limited': 'Wait, then try again. Local writes are kept.',
   'relay-error': 'Try again; if it stays, tell the operator of the relay.',
+  // Reaching the relay
+  'relay-down': 'Check the network and the address of the relay. Local writes are kept.',
+  'relay-slow': 'Try again later. Local writes are kept.',
+  'not-a-relay': 'Check the address of the relay, and whether a proxy or a sign-in page stands in the way.',
+  'insecure-relay': 'Use an https:// address. Plain http is only for a relay on this machine.',
+  // Keys, codes and checkpoints
+  'bad-code': 'Copy the whole code again, or ask for a new one.',
+  'no-keys': 'Point TIDEMARK_HOME or the `keys` option at the right folder, or join the store from this device.',
+  'key-file': 'Check the key folder and its permissions, or choose another with TIDEMARK_HOME.',
+  'bad-checkpoint': 'The checkpoint is damaged or forged. Try again; if it stays, tell the owner of the store.',
+  'old-checkpoint': 'The relay withholds a newer checkpoint. Tell the operator of the relay.',
 } as const;
 
 export type ErrorKind = keyof typeof HINTS;

@@ -1,0 +1,147 @@
+// Changes to a store's members, and the list of them.
+import { toHex } from '../../protocol/codec.ts';
+import { type EntryFields, type Role, signEntry } from '../../protocol/entry.ts';
+import { TidemarkError } from '../../protocol/errors.ts';
+import { KEY_BYTES, type Random } from '../keys/cipher.ts';
+import { type Identity, identityFromSecret } from '../keys/identity.ts';
+import { encodeCode } from '../keys/invite-code.ts';
+import type { StoreKey } from '../keys/store-key.ts';
+import { requireAccepted } from '../transport/append.ts';
+import type { Abortable } from '../transport/transport.ts';
+import { type Actor, refresh } from './actor.ts';
+
+const DEFAULT_INVITE_TTL_MS = 24 * 3_600_000;
+const MAX_TRIES = 5;
+/** A character takes up to 3 bytes for each UTF-16 unit, and the encrypted label may have 256. */
+const MAX_NAME_LENGTH = 64;
+
+export interface InviteOptions extends Abortable {
+  /** `writer` by default. Only an owner can invite and revoke. */
+  readonly role?: Role | undefined;
+  /** Good for any number of devices until it expires. */
+  readonly reusable?: boolean | undefined;
+  /** 24 hours by default. */
+  readonly ttlMs?: number | undefined;
+  /** Makes one more recovery code: a reusable owner's invite that does not expire. */
+  readonly recovery?: boolean | undefined;
+}
+
+export interface DeviceInfo {
+  readonly id: string;
+  readonly self: boolean;
+  readonly name: string;
+  readonly role: Role;
+  readonly status: 'active' | 'retired' | 'revoked';
+  readonly ephemeral: boolean;
+  readonly joinedAtMs: number;
+}
+
+export interface Revocation {
+  readonly device: string;
+  /** The epoch of the new key. */
+  readonly epoch: number;
+  readonly cancelledInvites: number;
+  /** Set if the revocation cancelled the store's last recovery code: this one takes its place. */
+  readonly recoveryCode?: string;
+}
+
+type SignedBy = { signer: string; epoch: number; atMs: number };
+
+/** The fields by which an entry adds `identity` to the store. */
+export async function holderFields(identity: Identity, key: StoreKey, name: string, random: Random) {
+  const { signer, agreementKey } = identity;
+  const label = key.encrypt(`label ${signer.id}`, Buffer.from(name.slice(0, MAX_NAME_LENGTH)), random);
+  return { signingKey: signer.publicKey, agreementKey, grant: await key.grantTo(agreementKey), label };
+}
+
+/** Appends the entry that `build` makes from the newest members, and builds it again if they change meanwhile. */
+export async function appendEntry(
+  actor: Actor,
+  build: (signedBy: SignedBy, key: StoreKey) => Promise<EntryFields> | EntryFields,
+  options: Abortable,
+  from = 0,
+): Promise<void> {
+  const { identity, membership, client } = actor;
+  for (let tries = 1; ; tries++) {
+    await refresh(actor, options, from);
+    const key = membership.newestKey;
+    const fields = await build({ signer: identity.signer.id, epoch: key.epoch, atMs: client.endpoint.relayNow() }, key);
+    const answer = await client.append([signEntry(membership.storeId, fields, identity.signer).bytes], options);
+    const hasMoved = answer.refusal?.kind === 'old-key' || answer.refusal?.kind === 'roster-moved';
+    if (!hasMoved || tries === MAX_TRIES) return requireAccepted(answer, 1);
+  }
+}
+
+export async function invite(actor: Actor, options: InviteOptions): Promise<string> {
+  const { membership, client, random } = actor;
+  const { role = 'writer', reusable = false, ttlMs = DEFAULT_INVITE_TTL_MS, recovery = false } = options;
+  if (role !== 'writer' && role !== 'owner') throw new TidemarkError('settings', 'A role is "writer" or "owner".');
+  if (!Number.isInteger(ttlMs) || ttlMs < 1 || ttlMs > 2 ** 48) {
+    throw new TidemarkError('settings', "An invite's ttlMs is a positive whole number of milliseconds.");
+  }
+  const secret = random(KEY_BYTES);
+  const guest = await identityFromSecret(secret);
+  const checkpointSeq = (await client.getManifest(options))?.cursor.seq ?? 0;
+  const build = async (signedBy: SignedBy, key: StoreKey): Promise<EntryFields> => ({
+    type: 'invite',
+    ...signedBy,
+    ...(await holderFields(guest, key, '', random)),
+    recovery,
+    ...(recovery
+      ? { role: 'owner', reusable: true, expiresAtMs: null }
+      : { role, reusable: Boolean(reusable), expiresAtMs: signedBy.atMs + ttlMs }),
+  });
+  await appendEntry(actor, build, options);
+  const { storeId, roster } = membership;
+  const genesisHash = roster.genesisHash as string;
+  return encodeCode({ secret: toHex(secret), storeId, genesisHash, checkpointSeq, relay: client.endpoint.url });
+}
+
+export async function revoke(actor: Actor, device: string, options: Abortable): Promise<Revocation> {
+  const { membership, random } = actor;
+  const { roster } = membership;
+  const openInvites = () => [...roster.invites.values()].filter(({ status }) => status === 'open');
+  const isRevoked = () => roster.devices.get(device)?.status === 'revoked';
+  await refresh(actor, options);
+  if (!roster.devices.has(device)) {
+    const hint = 'List the ids with `tidemark devices`.';
+    throw new TidemarkError('not-found', `The store has no device ${device}.`, { hint });
+  }
+  const before = openInvites();
+  const build = async (signedBy: SignedBy, key: StoreKey): Promise<EntryFields> => {
+    const { next, link } = key.rotate(random(KEY_BYTES), random);
+    const recipients = roster.recipients(device, signedBy.atMs);
+    const grants = recipients.map(async ({ id, agreementKey }) => ({
+      to: id,
+      grant: await next.grantTo(agreementKey),
+    }));
+    return { type: 'revoke', ...signedBy, device, link, grants: await Promise.all(grants) };
+  };
+  // Running it again after a lost answer succeeds.
+  if (!isRevoked()) {
+    await appendEntry(actor, build, options);
+    await refresh(actor, options);
+  }
+  if (!isRevoked()) throw new TidemarkError('membership', 'The relay accepted the revocation, but withholds it.');
+  const cancelledInvites = before.filter(({ status }) => status === 'cancelled').length;
+  const revocation = { device, epoch: roster.epoch, cancelledInvites };
+  if (openInvites().some(({ recovery }) => recovery)) return revocation;
+  return { ...revocation, recoveryCode: await invite(actor, { recovery: true, signal: options.signal }) };
+}
+
+/** With `null`, the device retires itself. */
+export function retire(actor: Actor, replica: string | null, options: Abortable): Promise<void> {
+  return appendEntry(actor, (signedBy) => ({ type: 'retire', ...signedBy, replica }), options);
+}
+
+/** Ephemeral devices that have left are not listed: a fleet leaves thousands. */
+export function listDevices({ identity, membership }: Actor): DeviceInfo[] {
+  const { roster } = membership;
+  const listed = [...roster.devices.values()].filter(({ ephemeral, status }) => !ephemeral || status === 'active');
+  return listed.map(({ id, label, seq, role, status, ephemeral, atMs }) => {
+    const epoch = roster.epochAt(seq);
+    const name = epoch <= membership.newestKey.epoch ? membership.key(epoch).decrypt(`label ${id}`, label) : undefined;
+    const self = id === identity.signer.id;
+    return { id, self, name: new TextDecoder().decode(name), role, status, ephemeral, joinedAtMs: atMs };
+  });
+}

@@ -1,0 +1,146 @@
+import type { Cursor } from '../../protocol/cursor.ts';
+import { TidemarkError } from '../../protocol/errors.ts';
+import type { Page } from '../../protocol/frames.ts';
+import type { KeyFolder } from '../keys/key-folder.ts';
+import { connect } from '../transport/connect.ts';
+import { HttpTransport } from '../transport/http-transport.ts';
+import type { Abortable, LiveTransport, Transport } from '../transport/transport.ts';
+import { type Actor, refresh } from './actor.ts';
+import { getCheckpoint, putCheckpoint, type TransferOptions } from './checkpoint.ts';
+import {
+  type DeviceInfo,
+  type InviteOptions,
+  invite,
+  listDevices,
+  type Revocation,
+  retire,
+  revoke,
+} from './devices.ts';
+import type { MemberRecord } from './membership.ts';
+import { type Packed, type PackFields, pack, type Unpacked, unpack } from './segment.ts';
+import { Trail } from './trail.ts';
+import { type Position, type Verified, verify } from './verify.ts';
+
+/** A device in its store: everything between a replica's engine and the wire. It holds nothing open. */
+export class Member {
+  readonly #actor: Actor;
+  readonly #folder: KeyFolder;
+  readonly #trail = new Trail();
+  /** Of the newest checkpoint that is known to exist. */
+  #checkpointSeq: number;
+
+  constructor(actor: Actor, folder: KeyFolder, checkpointSeq = 0) {
+    this.#actor = actor;
+    this.#folder = folder;
+    this.#checkpointSeq = checkpointSeq;
+  }
+
+  get relay(): string {
+    return this.#actor.client.endpoint.url;
+  }
+
+  get storeId(): string {
+    return this.#actor.membership.storeId;
+  }
+
+  get deviceId(): string {
+    return this.#actor.identity.signer.id;
+  }
+
+  get ephemeral(): boolean {
+    return this.#actor.membership.roster.devices.get(this.deviceId)?.ephemeral ?? false;
+  }
+
+  /** The key epoch that `pack` uses. The relay refuses a segment of an older one as `old-key`. */
+  get epoch(): number {
+    return this.#actor.membership.newestKey.epoch;
+  }
+
+  /** The `seq` of the last membership entry that is known here. It may be past the replica's cursor. */
+  get membershipSeq(): number {
+    return this.#actor.membership.roster.seq;
+  }
+
+  /** The known membership entries, for the replica to store. */
+  membership(afterSeq = 0): MemberRecord[] {
+    return this.#actor.membership.records(afterSeq);
+  }
+
+  /** Takes, in order, the stored entries after `membershipSeq` that another process added. It must precede `verify`. */
+  async learn(records: readonly MemberRecord[]): Promise<void> {
+    const { membership, identity } = this.#actor;
+    membership.foldRecords(records, { trusted: true });
+    await membership.unlock(identity);
+  }
+
+  /** Compresses, encrypts and signs. The bytes are what the outbox keeps, and what `Transport.append` takes. */
+  pack(fields: PackFields, plaintext: Uint8Array): Packed {
+    return pack(this.#actor, fields, plaintext);
+  }
+
+  /** Opens what `pack` made, under whichever key. */
+  unpack(bytes: Uint8Array): Unpacked {
+    return unpack(this.#actor.membership, bytes);
+  }
+
+  /**
+   * Checks the page's entries after `position.cursor`, and skips those up to it. It reports a failure in its result, and
+   * may be repeated with the same page from any cursor.
+   */
+  verify(page: Page, position: Position, options: Abortable = {}): Promise<Verified> {
+    return verify(this.#actor, this.#trail, page, position, options);
+  }
+
+  /** `replica` lets the relay's console show this file's lag. */
+  http(replica?: string): Transport {
+    return new HttpTransport(this.#actor.client, replica);
+  }
+
+  /** Opens a WebSocket. It does not go through the `fetch` option. */
+  connect(replica?: string, options: Abortable = {}): Promise<LiveTransport> {
+    return connect(this.#actor.client, replica, options);
+  }
+
+  /** Uploads a scratch file as the stream's state at `cursor`. */
+  async putCheckpoint(path: string, cursor: Cursor, options: TransferOptions = {}): Promise<void> {
+    await putCheckpoint(this.#actor, path, cursor, options);
+    this.#checkpointSeq = Math.max(this.#checkpointSeq, cursor.seq);
+  }
+
+  /** Downloads the newest checkpoint into a scratch file. Store `membership()` with it, read after this call. */
+  async getCheckpoint(path: string, options: TransferOptions = {}): Promise<Cursor> {
+    const cursor = await getCheckpoint(this.#actor, path, this.#checkpointSeq, options);
+    this.#checkpointSeq = cursor.seq;
+    return cursor;
+  }
+
+  invite(options: InviteOptions = {}): Promise<string> {
+    return invite(this.#actor, options);
+  }
+
+  /** Asks the relay for the newest members. */
+  refresh(options: Abortable = {}): Promise<void> {
+    return refresh(this.#actor, options);
+  }
+
+  /** The members as the relay has them now. */
+  async devices(options: Abortable = {}): Promise<DeviceInfo[]> {
+    await this.refresh(options);
+    return listDevices(this.#actor);
+  }
+
+  /** Removes a device and rotates the store's key. */
+  revoke(device: string, options: Abortable = {}): Promise<Revocation> {
+    return revoke(this.#actor, device, options);
+  }
+
+  /** Takes this device out of the store for good and deletes its keys, as an ephemeral one does when it closes. */
+  async retire(options: Abortable = {}): Promise<void> {
+    try {
+      await retire(this.#actor, null, options);
+    } catch (error) {
+      if (!(error instanceof TidemarkError && (error.kind === 'retired' || error.kind === 'revoked'))) throw error;
+    }
+    await this.#folder.removeDevice(this.storeId, this.deviceId);
+  }
+}

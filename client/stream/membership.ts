@@ -1,0 +1,94 @@
+// What one device or invite knows of its store's members, and the store's keys that follow from that. It only grows, and
+// may run ahead of a replica's cursor: a joiner needs the newest key before it has read anything.
+import { decodeEntry, FIRST_EPOCH, type MemberEntry } from '../../protocol/entry.ts';
+import { TidemarkError } from '../../protocol/errors.ts';
+import { Roster } from '../../protocol/roster.ts';
+import type { Identity } from '../keys/identity.ts';
+import { StoreKey } from '../keys/store-key.ts';
+import type { StoreClient } from '../transport/store-client.ts';
+import type { Abortable } from '../transport/transport.ts';
+
+/** A membership entry as a replica stores it. */
+export interface MemberRecord {
+  readonly seq: number;
+  readonly bytes: Uint8Array;
+}
+
+export class Membership {
+  readonly storeId: string;
+  readonly roster: Roster;
+  readonly #records = new Map<number, Uint8Array>();
+  readonly #keys = new Map<number, StoreKey>();
+  #newest: StoreKey | undefined;
+
+  constructor(storeId: string, genesisHash: string) {
+    this.storeId = storeId;
+    this.roster = new Roster(genesisHash);
+  }
+
+  records(afterSeq: number): MemberRecord[] {
+    if (afterSeq >= this.roster.seq) return [];
+    return [...this.#records].filter(([seq]) => seq > afterSeq).map(([seq, bytes]) => ({ seq, bytes }));
+  }
+
+  hasEntryAt(seq: number): boolean {
+    return this.#records.has(seq);
+  }
+
+  /** Checks the entry and folds it in, unless it is in already. */
+  fold(seq: number, entry: MemberEntry, { trusted = false } = {}): void {
+    this.roster.apply(seq, entry, { trusted });
+    // A copy, since a view would keep the entry's whole page alive.
+    if (!this.#records.has(seq)) this.#records.set(seq, new Uint8Array(entry.bytes));
+  }
+
+  foldRecords(records: readonly MemberRecord[], options: { trusted: boolean }): void {
+    for (const { seq, bytes } of records) {
+      const entry = decodeEntry(this.storeId, bytes);
+      if (entry.type === 'segment') throw new TidemarkError('membership', `Entry ${seq} is not about membership.`);
+      this.fold(seq, entry, options);
+    }
+  }
+
+  /** Folds in what the relay has beyond the known entries. `from` is a joiner's, as `routes.members` describes. */
+  async fetch(client: StoreClient, options: Abortable, from = 0): Promise<void> {
+    for (let after = this.roster.seq; ; after = this.roster.seq) {
+      const { entries, more } = await client.members(after, from, options);
+      this.foldRecords(entries, { trusted: false });
+      if (!more) return;
+      if (this.roster.seq === after) throw new TidemarkError('membership', 'The relay withholds membership entries.');
+    }
+  }
+
+  /** Opens the newest key that was granted to `holder`. */
+  async unlock(holder: Identity): Promise<void> {
+    const { id } = holder.signer;
+    const record = this.roster.devices.get(id) ?? this.roster.invites.get(id);
+    if (!record) throw new TidemarkError('membership', `The list of members lacks ${id}.`);
+    const { grant, grantEpoch: epoch } = record;
+    if (this.#keys.has(epoch)) return;
+    const key = new StoreKey(this.storeId, epoch, await holder.openGrant(grant, this.storeId, epoch));
+    this.#keys.set(epoch, key);
+    if (epoch > (this.#newest?.epoch ?? 0)) this.#newest = key;
+  }
+
+  /** The key that new data is encrypted under. */
+  get newestKey(): StoreKey {
+    if (!this.#newest) throw new TidemarkError('membership', "The store's key has not been opened.");
+    return this.#newest;
+  }
+
+  /** Older keys are reached through the links, one epoch at a time. */
+  key(epoch: number): StoreKey {
+    let key = this.#keys.get(epoch) ?? this.newestKey;
+    if (epoch > key.epoch) throw new TidemarkError('revoked', `This device was not given the key of epoch ${epoch}.`);
+    while (key.epoch > epoch) {
+      const link = this.roster.rotations[key.epoch - FIRST_EPOCH - 1]?.link;
+      const previous = this.#keys.get(key.epoch - 1) ?? (link && key.previous(link));
+      if (!previous) throw new TidemarkError('membership', `The key of epoch ${key.epoch - 1} does not open.`);
+      this.#keys.set(previous.epoch, previous);
+      key = previous;
+    }
+    return key;
+  }
+}
