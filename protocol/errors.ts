@@ -13,6 +13,7 @@ export const HINTS = {
   settings: 'Correct the option and try again.',
   'setup-needed': 'Register it in the `setup` option of create(), join() and open().',
   'schema-changed': 'Put the schema back as it was, then sync again.',
+  'schema-ahead': 'Run the newer migrations on this replica, then sync again.',
   'newer-format': 'Upgrade Tidemark.',
   closed: 'Open the store again.',
   aborted: 'Run it again to go on.',
@@ -72,6 +73,9 @@ export const HINTS = {
   'key-file': 'Check the key folder and its permissions, or choose another with TIDEMARK_HOME.',
   'bad-checkpoint': 'The checkpoint is damaged or forged. Try again; if it stays, tell the owner of the store.',
   'old-checkpoint': 'The relay withholds a newer checkpoint. Tell the operator of the relay.',
+  // The command line
+  'old-node': 'Install Node 24 or later.',
+  internal: 'This is a fault in Tidemark. Run the command again, and report it with the stack trace.',
 } as const;
 
 export type ErrorKind = keyof typeof HINTS;

@@ -9,12 +9,19 @@ import { SocketTransport } from './socket-transport.ts';
 import type { StoreClient } from './store-client.ts';
 import type { Abortable, LiveTransport } from './transport.ts';
 
+/** `ws` is CommonJS, and a bundle in ESM format has no `require` for it unless its author adds one. */
+function explainLoading(cause: unknown): never {
+  const banner = "import { createRequire } from 'node:module'; const require = createRequire(import.meta.url);";
+  const hint = `In an ESM bundle, add this banner: ${banner}`;
+  throw new TidemarkError('settings', `The package "ws" does not load: ${cause}.`, { hint, cause });
+}
+
 async function upgrade(
   client: StoreClient,
   replica: string | undefined,
   { signal }: Abortable,
 ): Promise<LiveTransport> {
-  const { WebSocket } = await import('ws');
+  const { WebSocket } = await import('ws').catch(explainLoading);
   const { endpoint } = client;
   const target = routes.socket(client.storeId);
   const socket = new WebSocket(endpoint.url.replace(/^http/, 'ws') + target.path, {

@@ -1,0 +1,70 @@
+// The command line. A command imports what it runs only when it runs, so that each starts fast.
+import { createRequire } from 'node:module';
+import { Command, CommanderError } from 'commander';
+import { TidemarkError } from '../../protocol/errors.ts';
+import { addAdmin } from './commands/admin.ts';
+import { addRelay } from './commands/relay.ts';
+import type { Context } from './context.ts';
+import { Output } from './output.ts';
+
+const EXIT_FAILED = 1;
+const EXIT_USAGE = 2;
+const EXIT_INTERRUPTED = 130;
+
+const ENVIRONMENT = `
+Environment:
+  TIDEMARK_HOME       the folder of this device's keys
+  TIDEMARK_API_KEY    the account key for init and admin
+  TIDEMARK_ADMIN_KEY  the relay's secret, which also serves as an API key
+  TIDEMARK_RELAY      the default for --relay
+
+Exit status: 0 done, 1 refused, paused or failed, 2 wrong usage.`;
+
+function buildProgram(context: Context): Command {
+  const program = new Command('tidemark')
+    .description('Keeps copies of a SQLite database in step, through a relay that cannot read them.')
+    .version(createRequire(import.meta.url)('tidemark/package.json').version)
+    .option('--json', 'print the result, or the error, as JSON')
+    .configureHelp({ showGlobalOptions: true })
+    .configureOutput({ outputError: () => {} })
+    .addHelpText('after', ENVIRONMENT)
+    .exitOverride();
+  for (const add of [addRelay, addAdmin]) add(program, context);
+  return program;
+}
+
+/** The first signal lets the command stop at a clean point. The second does not wait, which loses nothing either. */
+function abortOnSignals(): AbortSignal {
+  const controller = new AbortController();
+  const stop = () => (controller.signal.aborted ? process.exit(EXIT_INTERRUPTED) : controller.abort());
+  process.on('SIGINT', stop).on('SIGTERM', stop);
+  return controller.signal;
+}
+
+function explain(error: unknown, program: Command): TidemarkError {
+  if (error instanceof TidemarkError) return error;
+  if (error instanceof CommanderError) {
+    const name = program.commands.find((command) => command.name() === program.args[0])?.name();
+    const text = error.code === 'commander.help' ? 'a command is missing' : error.message.replace(/^error: /, '');
+    const message = text.replace(/^./, (first) => first.toUpperCase()).replaceAll('\n', ' ');
+    return new TidemarkError('usage', message, { hint: name && `See \`tidemark ${name} --help\`.` });
+  }
+  return new TidemarkError('internal', String(error), { cause: error });
+}
+
+export async function main(args: string[]): Promise<void> {
+  // This is read by hand, since wrong usage is reported in JSON too.
+  const out = new Output(args.includes('--json'));
+  // A reader such as `head` may go before the output ends.
+  process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? undefined : 1));
+  const program = buildProgram({ out, signal: abortOnSignals() });
+  try {
+    await program.parseAsync(args, { from: 'user' });
+  } catch (error) {
+    if (error instanceof CommanderError && error.exitCode === 0) return;
+    const failure = explain(error, program);
+    out.failure(failure);
+    if (failure.kind === 'internal') console.error(error);
+    process.exitCode = failure.kind === 'usage' ? EXIT_USAGE : EXIT_FAILED;
+  }
+}

@@ -1,0 +1,45 @@
+// How names, values and quantities are shown to people.
+import { toHex } from '../../protocol/codec.ts';
+import { RawText, type Value } from '../sqlite/value.ts';
+
+/** What can move the cursor, recolour the terminal or reorder a line. Another device chose these names and values. */
+const UNSAFE = /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu;
+const NAMED: Record<string, string> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
+const MAX_VALUE_LENGTH = 60;
+
+/** The escapes are JSON's, so this also keeps a line of JSON valid. */
+export function printable(text: string): string {
+  return text.replace(UNSAFE, (char) => NAMED[char] ?? `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`);
+}
+
+export function count(amount: number, noun: string): string {
+  return `${amount.toLocaleString('en')} ${noun}${amount === 1 ? '' : 's'}`;
+}
+
+function scaled(amount: number, units: [name: string, size: number][]): string {
+  const [name, size] = units.findLast(([, size]) => Math.abs(amount) >= size) ?? units[0];
+  return `${Number((amount / size).toFixed(1))} ${name}`;
+}
+
+const BYTE_UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB'].map((name, power): [string, number] => [name, 1024 ** power]);
+export const TIME_UNITS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+
+export const size = (bytes: number): string => scaled(bytes, BYTE_UNITS);
+export const duration = (ms: number): string => scaled(ms, Object.entries(TIME_UNITS)).replace(/ m$/, ' min');
+
+/** Another device chose the time, so it may be beyond what a Date holds. */
+export function moment(ms: number): string {
+  return (new Date(ms).toJSON() ?? 'unknown').replace('T', ' ').replace(/\.\d+Z$/, ' UTC');
+}
+
+/** As SQL would write it, so that the storage class shows. A long one is cut; `--json` has all of it. */
+export function literal(value: Value): string {
+  if (value === null) return 'NULL';
+  if (value instanceof RawText) return `CAST(${literal(value.bytes)} AS TEXT)`;
+  if (typeof value === 'number') return Number.isInteger(value) && Math.abs(value) < 1e21 ? `${value}.0` : `${value}`;
+  if (typeof value === 'bigint') return `${value}`;
+  const isText = typeof value === 'string';
+  const text = isText ? value.replaceAll("'", "''") : toHex(value.subarray(0, MAX_VALUE_LENGTH));
+  const shown = `${isText ? '' : 'x'}'${text.slice(0, MAX_VALUE_LENGTH).toWellFormed()}`;
+  return text.length > MAX_VALUE_LENGTH ? `${shown}…' (${size(Buffer.byteLength(value))})` : `${shown}'`;
+}
