@@ -34,7 +34,10 @@ export interface AppendContext {
   readonly nowMs: number;
 }
 
-export function requireCursor(stream: StreamView, { seq, hash }: Cursor): void {
+export function requireCursor(stream: StreamView, roster: Roster, { seq, hash }: Cursor): void {
+  if (seq < roster.horizon) {
+    throw new TidemarkError('below-horizon', `The cursor, ${seq}, is below the horizon, ${roster.horizon}.`);
+  }
   if (seq > stream.head.seq) {
     throw new TidemarkError(
       'relay-rolled-back',
@@ -65,11 +68,12 @@ export function judgeSegment(segment: Segment, { stream, roster, sender, nowMs }
   const next = (last?.replicaSeq ?? 0) + 1;
   if (replicaSeq < next) {
     const held = stream.segmentAt(replica, replicaSeq);
-    if (held?.hash === segment.hash) return held.seq;
+    if (!held) throw new TidemarkError('below-horizon', `The relay no longer holds ${name}.`);
+    if (held.hash === segment.hash) return held.seq;
     throw new TidemarkError('store-behind', `The relay holds another ${name}: the file was restored or copied.`);
   }
   // A relay that lost data also sees gaps; the cursor tells the true cause, so it is checked first.
-  requireCursor(stream, segment.cursor);
+  requireCursor(stream, roster, segment.cursor);
   if (replicaSeq > next) throw new TidemarkError('replica-gap', `The relay got ${name}, but expects segment ${next}.`);
   if (segment.prevHash !== (last?.hash ?? ZERO_HASH)) {
     throw new TidemarkError('bad-link', `The previous hash in ${name} is not that of the segment before it.`);

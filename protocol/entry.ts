@@ -70,7 +70,7 @@ const entry = union({
   retire: struct({ ...signedBy, replica: nullable(id) }),
   /** The relay retires an idle ephemeral device. It is the one unsigned entry: it can only take a reader away. */
   lapse: struct({ device: id }),
-  /** By an owner. From here on, a segment whose basis is below `seq` is refused. */
+  /** By an owner, who has verified the checkpoint at `seq`. The relay drops the segments below it, and refuses such a basis. */
   horizon: struct({ ...signedBy, seq: uint }),
 });
 

@@ -41,3 +41,5 @@ export const MAX_OPEN_INVITES = 1000;
 export const MAX_SOCKETS = 4000;
 /** The relay retires an ephemeral device after this long with no request and no open socket. */
 export const EPHEMERAL_IDLE_MS = 24 * 3_600_000;
+/** A chunk that no segment or checkpoint names is dropped after this long. */
+export const UNNAMED_CHUNK_MS = 7 * 24 * 3_600_000;

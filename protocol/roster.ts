@@ -209,7 +209,9 @@ export class Roster {
       case 'revoke':
         return this.#revoke(seq, entry);
       case 'retire':
-        return entry.replica === null ? this.#retire(seq, this.#device(entry.signer)) : () => {};
+        if (entry.replica === null) return this.#retire(seq, this.#device(entry.signer));
+        if (this.#device(entry.signer).ephemeral) throw invalid('An ephemeral device retires as a whole.');
+        return () => {};
       case 'lapse':
         if (!this.#device(entry.device).ephemeral) throw invalid(`Device ${entry.device} is not ephemeral.`);
         return this.#retire(seq, this.#device(entry.device));

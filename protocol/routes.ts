@@ -36,8 +36,8 @@ export const routes = {
 
   /** A manifest, after its chunks → 204. One that is no newer than the relay's newest succeeds and is dropped. */
   putCheckpoint: (store: string) => route('PUT', store, '/checkpoint'),
-  /** → the newest manifest, or `no-checkpoint`. */
-  getCheckpoint: (store: string) => route('GET', store, '/checkpoint'),
+  /** → the newest manifest or the one at `seq`, or `no-checkpoint`. */
+  getCheckpoint: (store: string, seq?: number) => route('GET', store, `/checkpoint${seq ? `?seq=${seq}` : ''}`),
 
   /** Upgrades to a WebSocket that carries the frames of frames.ts. */
   socket: (store: string) => route('GET', store, '/socket'),
