@@ -1,0 +1,49 @@
+import { changes, type Effect } from '../capture/net.ts';
+import { isNumbered, type Reference } from '../schema/table.ts';
+import type { Row } from '../sqlite/value.ts';
+import { childMark } from './footprint.ts';
+import { Refusal } from './refusal.ts';
+import type { Writer } from './writer.ts';
+
+/**
+ * Checks the foreign keys around effects that have just been written. The engine's connection has foreign keys off, so
+ * nothing cascades: the author's own cascades are among the effects, and a child that it never saw stops the delete.
+ * `isNew` says whether a mark was touched by a write that the author had not seen.
+ */
+export function checkForeignKeys(writer: Writer, effects: Effect[], isNew: (mark: string) => boolean): Refusal | null {
+  for (const effect of effects) {
+    const { table, before, after } = effect;
+    const changedKey = (row: Row | null, columns: number[]) => {
+      const values =
+        row && columns.some((column) => changes(effect, column)) ? columns.map((column) => row[column] ?? null) : null;
+      return values?.includes(null) ? null : values;
+    };
+    for (const reference of table.references) {
+      const values = reference.enforced && changedKey(after, reference.childColumns);
+      if (values && !hasParent(writer, reference, values)) return missingParent(reference);
+    }
+    for (const reference of table.referencedBy) {
+      const values = reference.enforced && changedKey(before, reference.parentColumns);
+      if (!values) continue;
+      // A deleted row's number can go to a new row in the same transaction. Unseen children meant the old one.
+      const asChild = childMark({ ...reference, childColumns: reference.parentColumns }, before as Row);
+      const replaced =
+        !after && isNumbered(table) && reference.parentColumns[0] === table.key[0] && isNew(asChild ?? '');
+      if (!replaced && hasParent(writer, reference, values)) continue;
+      if (writer.rows(reference.child).has(reference.childColumns, reference.collations, values)) {
+        return new Refusal(
+          `A row of ${reference.child.name} still refers to the row of ${table.name} that it removes.`,
+        );
+      }
+    }
+  }
+  return null;
+}
+
+function hasParent(writer: Writer, { parent, parentColumns, collations }: Reference, values: Row): boolean {
+  return writer.rows(parent).has(parentColumns, collations, values);
+}
+
+export function missingParent({ child, parent }: Reference): Refusal {
+  return new Refusal(`A row of ${child.name} would refer to a row of ${parent.name} that is gone.`);
+}

@@ -1,0 +1,161 @@
+import type { Schema } from '../schema/schema.ts';
+import { isNumbered, type Table } from '../schema/table.ts';
+import type { Connection } from '../sqlite/connection.ts';
+import { literal, quote } from '../sqlite/sql.ts';
+
+/** Who last had a mark, and when anyone else did. An origin is a replica's number in the ledger. */
+export interface Touch {
+  seq: number;
+  origin: number;
+  otherSeq: number;
+}
+
+/** A write to one column. A counter has one for each origin. */
+export type CellWrite = [column: number, clock: number, origin: number, seq: number];
+
+export interface RowHistory extends Touch {
+  /** The insert that made the row; 0 for a row that is gone, or older than the history. */
+  bornSeq: number;
+  bornOrigin: number;
+  bornClock: number;
+  /** The `local_seq` of that insert, if SQLite assigned the key. */
+  birth: number;
+  /** When a row of this name was last deleted. */
+  diedSeq: number;
+  /** The writes since the insert, as JSON. */
+  cells: string | null;
+}
+
+/** One transaction's place in the stream. A contested one counts as someone else's, even to its author's later ones. */
+export interface Stamp {
+  seq: number;
+  origin: number;
+  contested: boolean;
+}
+
+export const HISTORY_TABLES = {
+  _tidemark_history: `(mark TEXT PRIMARY KEY, seq INT, origin INT, otherSeq INT, bornSeq INT DEFAULT 0,
+    bornOrigin INT DEFAULT 0, bornClock INT DEFAULT 0, birth INT DEFAULT 0, diedSeq INT DEFAULT 0, cells TEXT) WITHOUT ROWID`,
+  _tidemark_birth: `(origin INT, localSeq INT, tableId INT, number INT, final INT, seq INT,
+    PRIMARY KEY (origin, localSeq, tableId, number)) WITHOUT ROWID`,
+  _tidemark_top: '(tableId INTEGER PRIMARY KEY, number INT)',
+};
+
+/** The mark that every transaction has. */
+const ANYTHING = '*';
+
+function upsert(columns: string[]): string {
+  return `INSERT INTO _tidemark_history(mark, seq, origin, otherSeq${columns.map((name) => `, ${name}`).join('')})
+    VALUES (?, ?, ?, ?${', ?'.repeat(columns.length)}) ON CONFLICT DO UPDATE SET
+    otherSeq = max(excluded.otherSeq, iif(origin = excluded.origin, otherSeq, seq))
+    ${['seq', 'origin', ...columns].map((name) => `, ${name} = excluded.${name}`).join('')}`;
+}
+
+const TOUCH = upsert([]);
+const INSERTED = upsert(['bornSeq', 'bornOrigin', 'bornClock', 'birth', 'cells']);
+const EDITED = upsert(['cells']);
+const DELETED = upsert(['bornSeq', 'birth', 'cells', 'diedSeq']);
+
+/** Starts each table's top from the rows in the database `source`, and from the numbers that AUTOINCREMENT has used. */
+export function seedTops(db: Connection, schema: Schema, source = 'main'): void {
+  const hasSequences = db.get(`SELECT 1 FROM ${source}.sqlite_master WHERE name = 'sqlite_sequence'`);
+  for (const { id, name, rowid } of schema.tables.filter(isNumbered)) {
+    const used = hasSequences ? `SELECT seq FROM ${source}.sqlite_sequence WHERE name = ${literal(name)}` : 'SELECT 0';
+    db.exec(`INSERT INTO main._tidemark_top
+      SELECT ${id}, max(coalesce(max(${rowid}), 0), coalesce((${used}), 0)) FROM ${source}.${quote(name)}`);
+  }
+}
+
+export function touchedSince(touch: Touch | undefined, origin: number, basis: number): boolean {
+  return touch !== undefined && (touch.origin === origin ? touch.otherSeq : touch.seq) > basis;
+}
+
+export function cellsOf(history: RowHistory | undefined): CellWrite[] {
+  return history?.cells ? JSON.parse(history.cells) : [];
+}
+
+/**
+ * What the stream has done to each row and mark. It never holds an unsequenced write, so a rewind leaves it alone.
+ * It caches, so it lives for one database transaction and ends with {@link flush}.
+ */
+export class History {
+  readonly #db: Connection;
+  readonly #tops = new Map<Table, bigint>();
+  readonly #raised = new Set<Table>();
+  #anything: Touch | undefined;
+
+  constructor(db: Connection) {
+    this.#db = db;
+  }
+
+  get(mark: string): RowHistory | undefined {
+    return this.#db.get('SELECT * FROM _tidemark_history WHERE mark = ?', [mark]);
+  }
+
+  /** True if its author had seen the whole stream, so that nothing needs looking up to apply the transaction. */
+  isCalm(origin: number, basis: number): boolean {
+    this.#anything ??= this.get(ANYTHING) ?? { seq: 0, origin, otherSeq: 0 };
+    return !touchedSince(this.#anything, origin, basis);
+  }
+
+  /** Notes that a transaction has taken its place. */
+  pass({ seq, origin }: Stamp, basis: number): void {
+    const calm = this.isCalm(origin, basis);
+    const last = this.#anything as Touch;
+    this.#anything = { seq, origin, otherSeq: calm ? (last.origin === origin ? last.otherSeq : last.seq) : seq };
+  }
+
+  touch(mark: string, { seq, origin, contested }: Stamp): void {
+    this.#db.run(TOUCH, [mark, seq, origin, contested ? seq : 0]);
+  }
+
+  inserted(name: string, { seq, origin, contested }: Stamp, clock: number, birth: number): void {
+    this.#db.run(INSERTED, [name, seq, origin, contested ? seq : 0, seq, origin, clock, birth, null]);
+  }
+
+  edited(name: string, { seq, origin, contested }: Stamp, cells: CellWrite[]): void {
+    this.#db.run(EDITED, [name, seq, origin, contested ? seq : 0, JSON.stringify(cells)]);
+  }
+
+  deleted(name: string, { seq, origin, contested }: Stamp): void {
+    this.#db.run(DELETED, [name, seq, origin, contested ? seq : 0, 0, 0, null, seq]);
+  }
+
+  /** The number that a birth ended up with, if it did not keep its own. */
+  finalNumber(origin: number, localSeq: number, table: Table, number: bigint): bigint | undefined {
+    const sql = 'SELECT final FROM _tidemark_birth WHERE origin = ? AND localSeq = ? AND tableId = ? AND number = ?';
+    return this.#db.row(sql, [origin, localSeq, table.id, number])?.[0] as bigint | undefined;
+  }
+
+  setFinalNumber(origin: number, localSeq: number, table: Table, number: bigint, final: bigint, seq: number): void {
+    const sql = 'INSERT OR REPLACE INTO _tidemark_birth VALUES (?, ?, ?, ?, ?, ?)';
+    this.#db.run(sql, [origin, localSeq, table.id, number, final, seq]);
+  }
+
+  /** The highest integer key that the stream has ever held in the table. */
+  top(table: Table): bigint {
+    let top = this.#tops.get(table);
+    if (top === undefined) {
+      top = (this.#db.row('SELECT number FROM _tidemark_top WHERE tableId = ?', [table.id])?.[0] as bigint) ?? 0n;
+      this.#tops.set(table, top);
+    }
+    return top;
+  }
+
+  raiseTop(table: Table, number: bigint): void {
+    if (number <= this.top(table)) return;
+    this.#tops.set(table, number);
+    this.#raised.add(table);
+  }
+
+  flush(): void {
+    for (const table of this.#raised) {
+      this.#db.run('INSERT OR REPLACE INTO _tidemark_top VALUES (?, ?)', [table.id, this.top(table)]);
+    }
+    this.#raised.clear();
+    if (!this.#anything) return;
+    const { seq, origin, otherSeq } = this.#anything;
+    const sql = 'INSERT OR REPLACE INTO _tidemark_history(mark, seq, origin, otherSeq) VALUES (?, ?, ?, ?)';
+    this.#db.run(sql, [ANYTHING, seq, origin, otherSeq]);
+  }
+}

@@ -1,0 +1,186 @@
+import type { Schema } from '../schema/schema.ts';
+import { isLoose, type Table } from '../schema/table.ts';
+import { decodeSteps, encodeSteps, listOutbox, type Outbox } from '../seal/outbox.ts';
+import type { Transaction } from '../seal/transaction.ts';
+import type { Connection } from '../sqlite/connection.ts';
+import type { Row } from '../sqlite/value.ts';
+import { Footprint, opposite } from './footprint.ts';
+import { type Hold, Holders } from './holders.ts';
+import { type Numbered, numberedIn } from './merge.ts';
+import type { Step } from './plan.ts';
+
+export const PENDING_TABLES = {
+  // The unsequenced transactions that no longer stand as written. `steps` is NULL for one that is set aside for now.
+  _tidemark_rebased: '(localSeq INTEGER PRIMARY KEY, steps BLOB)',
+};
+
+/** One of this replica's transactions that is sealed and not yet sequenced. */
+export interface Pending {
+  readonly localSeq: number;
+  readonly replicaSeq: number;
+  readonly position: number;
+  readonly settles: string | null;
+  /** Only the echo of a `written` one is free. A `rewound` one is replayed before the engine commits. */
+  state: 'written' | 'rebased' | 'aside' | 'rewound';
+  claim?: Claim;
+  /** The numbers that its rows last had, by the names that they were inserted under. */
+  numbers?: Map<string, bigint>;
+  /** While it is rewound: the local values of the rows that it inserted, by index. */
+  locals?: Map<number, Row>;
+}
+
+interface Claim extends Hold {
+  pending: Pending;
+  marks: string[];
+  inserts: string[];
+  /** The numbers that its rows were inserted under, by their names now. */
+  births?: Map<string, bigint>;
+}
+
+/** The unsequenced transactions, indexed by their footprints. It mirrors the outbox and is rebuilt from it. */
+export class Pendings {
+  readonly #db: Connection;
+  readonly #schema: Schema;
+  readonly #outbox: Outbox;
+  readonly #all = new Map<number, Pending>();
+  readonly #marks = new Holders<Claim>();
+  readonly #inserts = new Holders<Claim>();
+  readonly #highest = new Map<Table, bigint>();
+
+  constructor(db: Connection, schema: Schema, outbox: Outbox) {
+    this.#db = db;
+    this.#schema = schema;
+    this.#outbox = outbox;
+    const rebased = new Map(
+      db
+        .all<{ localSeq: number; aside: number }>('SELECT localSeq, steps IS NULL AS aside FROM _tidemark_rebased')
+        .map(({ localSeq, aside }) => [localSeq, aside ? ('aside' as const) : ('rebased' as const)]),
+    );
+    for (const { replicaSeq } of listOutbox(db)) {
+      outbox.open(replicaSeq).transactions.forEach((transaction, position) => {
+        const pending = this.add(transaction, replicaSeq, position);
+        pending.state = rebased.get(pending.localSeq) ?? 'written';
+        this.claim(pending, transaction, this.stepsOf(pending));
+      });
+    }
+  }
+
+  get size(): number {
+    return this.#all.size;
+  }
+
+  /** Oldest first. */
+  values(): IteratorObject<Pending> {
+    return this.#all.values();
+  }
+
+  get(localSeq: number): Pending | undefined {
+    return this.#all.get(localSeq);
+  }
+
+  add({ localSeq, settles }: Transaction, replicaSeq: number, position: number): Pending {
+    const pending: Pending = { localSeq, replicaSeq, position, settles, state: 'written' };
+    this.#all.set(localSeq, pending);
+    return pending;
+  }
+
+  remove(pending: Pending): void {
+    this.release(pending);
+    this.#all.delete(pending.localSeq);
+    if (this.#all.size === 0) this.#highest.clear();
+    if (pending.state !== 'written')
+      this.#db.run('DELETE FROM _tidemark_rebased WHERE localSeq = ?', [pending.localSeq]);
+  }
+
+  transactionOf({ replicaSeq, position }: Pending): { transaction: Transaction; basis: number } {
+    const { transactions, basis } = this.#outbox.open(replicaSeq);
+    return { transaction: transactions[position], basis };
+  }
+
+  /** Its effects on the tables now. */
+  stepsOf({ state, replicaSeq, position, localSeq }: Pending): Step[] {
+    if (state === 'written') return this.#outbox.open(replicaSeq).steps[position];
+    if (state !== 'rebased') return [];
+    const { steps } = this.#db.get('SELECT steps FROM _tidemark_rebased WHERE localSeq = ?', [localSeq]) as {
+      steps: Uint8Array;
+    };
+    return decodeSteps(steps, this.#schema);
+  }
+
+  /** Stores the effects of one that no longer stands as written; null if it is set aside for now. */
+  rebase(pending: Pending, steps: Step[] | null): void {
+    pending.state = steps ? 'rebased' : 'aside';
+    this.#db.run('INSERT OR REPLACE INTO _tidemark_rebased VALUES (?, ?)', [
+      pending.localSeq,
+      steps && encodeSteps(steps),
+    ]);
+  }
+
+  /** Indexes the effects that it has on the tables. */
+  claim(pending: Pending, transaction: Transaction, steps: Step[]): void {
+    const { marks } = new Footprint(steps, pending.settles);
+    const claim: Claim = { localSeq: pending.localSeq, released: false, pending, marks, inserts: [] };
+    pending.claim = claim;
+    for (const mark of marks) this.#marks.add(mark, claim);
+    for (const { table, name, before, after } of steps) {
+      if (before || isLoose(table, after as Row)) continue;
+      claim.inserts.push(name);
+      this.#inserts.add(name, claim);
+    }
+    for (const numbered of numberedIn(transaction, steps)) this.#claimNumber(claim, numbered);
+  }
+
+  release({ claim }: Pending): void {
+    if (!claim || claim.released) return;
+    claim.released = true;
+    for (const mark of claim.marks) this.#marks.sweep(mark);
+    for (const name of claim.inserts) this.#inserts.sweep(name);
+  }
+
+  /** The latest whose effects hold the mark. */
+  holderOf(mark: string): Pending | undefined {
+    return this.#marks.last(mark)?.pending;
+  }
+
+  /** The latest to insert a row of this name, and the number that SQLite gave the row, if it did. */
+  inserterOf(name: string): { localSeq: number; written?: bigint } | undefined {
+    const claim = this.#inserts.last(name);
+    return claim && { localSeq: claim.localSeq, written: claim.births?.get(name) };
+  }
+
+  /** No unsequenced row of the table has had a higher number. */
+  highest(table: Table): bigint {
+    return this.#highest.get(table) ?? 0n;
+  }
+
+  /** Releases all above `localSeq` that clash with the marks, and all later ones that clash with those. Newest first. */
+  releaseClashing(marks: string[], localSeq: number): Pending[] {
+    const found: Pending[] = [];
+    const work = [{ marks, localSeq }];
+    for (const cause of work) {
+      for (const mark of cause.marks) {
+        const other = opposite(mark);
+        for (
+          let claim = this.#marks.last(other);
+          claim && claim.localSeq > cause.localSeq;
+          claim = this.#marks.last(other)
+        ) {
+          this.release(claim.pending);
+          found.push(claim.pending);
+          work.push(claim);
+        }
+      }
+    }
+    return found.sort((a, b) => b.localSeq - a.localSeq);
+  }
+
+  #claimNumber(claim: Claim, { table, birthName, written, name, number }: Numbered): void {
+    claim.births ??= new Map();
+    claim.births.set(name, written);
+    if (number !== written || claim.pending.numbers) {
+      claim.pending.numbers ??= new Map();
+      claim.pending.numbers.set(birthName, number);
+    }
+    if (number > this.highest(table)) this.#highest.set(table, number);
+  }
+}

@@ -1,0 +1,363 @@
+/**
+ * The merge rules: from a transaction as it was written and the rows as they are, the effects that it has now.
+ * Planning writes nothing, and reads only what the stream decides, so every replica makes the same plan.
+ */
+import { type Effect, effectOf } from '../capture/net.ts';
+import { isLoose, isNumbered, numberName, rowName, type Table } from '../schema/table.ts';
+import { Birth, type Cells, type Change, numberIn, type Transaction } from '../seal/transaction.ts';
+import { type Row, same } from '../sqlite/value.ts';
+import { addChange } from './counter.ts';
+import { missingParent } from './foreign-keys.ts';
+import { type CellWrite, cellsOf, type History, type RowHistory, touchedSince } from './history.ts';
+import { Refusal } from './refusal.ts';
+import type { Writer } from './writer.ts';
+
+/** The effect of the transaction's change at `index`. */
+export interface Step extends Effect {
+  index: number;
+  /** The columns whose latest write it becomes. Undefined if that is all that the change carries. */
+  won?: number[];
+}
+
+export interface Party {
+  origin: number;
+  clock: number;
+}
+
+/** A write that gives way to a concurrent one. */
+export interface Loss {
+  kind: 'same-column' | 'row-deleted' | 'delete-lost';
+  loser: Party;
+  winnerOrigin: number;
+  table: Table;
+  /** The losing write. */
+  before: Row | null;
+  after: Row | null;
+  /** What stands in its place. */
+  kept: Row | null;
+}
+
+/** Where a transaction stands, in the stream or on top of it. */
+export interface Setting {
+  history: History;
+  writer: Writer;
+  replica: string;
+  origin: number;
+  basis: number;
+  /** See {@link History.isCalm}. */
+  calm: boolean;
+  replicaOf(origin: number): string;
+  /** Rewinds the unsequenced transactions that clash with these marks, so that the rows read as the stream has them. */
+  clear(marks: string[]): void;
+  /** The number of a row that an earlier transaction of the author inserted; undefined if that one was set aside. */
+  numberOf(table: Table, birth: Birth): { number: bigint; sequenced: boolean } | undefined;
+  /** The number to try first for a row that this transaction inserts. */
+  firstChoice(table: Table, number: bigint): bigint;
+  /** The lowest number that a row may move to. */
+  firstFree(table: Table): bigint;
+}
+
+const MAX_INTEGER = 2n ** 63n - 1n;
+
+export class Plan {
+  readonly steps: Step[] = [];
+  readonly losses: Loss[] = [];
+  /** What the changes that did not go as written might have done. The author's later writes may rest on it. */
+  readonly shadows: Effect[] = [];
+  /** By index, the row that each change found. */
+  readonly found: (Row | undefined)[] = [];
+  /** By the name that it was inserted under, the number of each row that SQLite numbered. */
+  readonly numbers = new Map<string, bigint>();
+  refusal: Refusal | null = null;
+  /** True if one of its rows was touched by a write that its author had not seen. */
+  contested = false;
+  readonly #transaction: Transaction;
+  readonly #setting: Setting;
+  readonly #freed = new Set<string>();
+
+  constructor(transaction: Transaction, setting: Setting) {
+    this.#transaction = transaction;
+    this.#setting = setting;
+    // Deletes decide which numbers are free, and the numbers decide what the other changes name.
+    const { changes } = transaction;
+    changes.forEach((change, i) => {
+      if (!change.after) this.#delete(change, i);
+    });
+    this.#assignNumbers();
+    changes.forEach((change, i) => {
+      if (change.after) (change.before ? this.#update : this.#insert).call(this, change, i);
+    });
+    this.steps.sort((a, b) => a.index - b.index);
+  }
+
+  #assignNumbers(): void {
+    const { calm, firstChoice, firstFree, clear, writer } = this.#setting;
+    const { changes } = this.#transaction;
+    const next = new Map<Table, bigint>();
+    for (const { table, after, assigned } of changes) {
+      if (!assigned) continue;
+      const written = after?.[table.key[0]] as bigint;
+      let number = firstChoice(table, written);
+      const name = numberName(table, number);
+      clear([name]);
+      if (!calm && !this.#freed.has(name) && writer.rows(table).has(table.key, table.keyCollations, [number])) {
+        number =
+          next.get(table) ??
+          changes.reduce((free, other) => {
+            const used = other.table === table && !other.before ? other.after?.[table.key[0]] : undefined;
+            return typeof used === 'bigint' && used >= free ? used + 1n : free;
+          }, firstFree(table));
+        next.set(table, number + 1n);
+        this.contested = true;
+        if (number > MAX_INTEGER) {
+          this.refusal ??= new Refusal(
+            `Another row of ${table.name} has the number ${written}, and no higher one is left.`,
+          );
+          number = written;
+        }
+      }
+      this.numbers.set(numberName(table, written), number);
+    }
+  }
+
+  #insert(change: Change, index: number): void {
+    const { table } = change;
+    const row = this.#resolve(change, change.after as Cells, true);
+    if (!row) return;
+    if (change.assigned) row[table.key[0]] = this.numbers.get(numberName(table, row[table.key[0]] as bigint));
+    const name = rowName(table, row);
+    this.#setting.clear([name]);
+    if (!this.#setting.calm && !isLoose(table, row)) {
+      const history = this.#lookUp(name);
+      const current = change.assigned ? undefined : this.#setting.writer.rows(table).read(row);
+      if (current) {
+        this.found[index] = current;
+        this.contested = true;
+        if (history?.birth && history.bornSeq > this.#setting.basis) {
+          this.refusal ??= new Refusal(`SQLite gave the number ${row[table.key[0]]} to another row of ${table.name}.`);
+        }
+        this.#mergeColumns(change, index, current, row, history, null);
+        return;
+      }
+    }
+    this.steps.push({ table, name, before: null, after: row, index });
+  }
+
+  #update(change: Change, index: number): void {
+    const { table } = change;
+    const before = this.#resolve(change, change.before as Cells, false);
+    const values = this.#resolve(change, change.after as Cells, true);
+    if (!before || !values) return;
+    const name = rowName(table, before);
+    this.#setting.clear([name]);
+    if (this.#setting.calm && !table.columns.some(({ watched }, i) => watched && values[i] !== undefined)) {
+      for (const column of table.key) values[column] = before[column];
+      this.steps.push({ table, name, before, after: values, index });
+      return;
+    }
+    const { current, history } = this.#target(change, index, name, before);
+    if (current) this.#mergeColumns(change, index, current, values, history, before);
+    else this.#lose('row-deleted', change, history?.origin ?? 0, before, values, null);
+  }
+
+  #delete(change: Change, index: number): void {
+    const { table } = change;
+    const { calm, clear, replicaOf } = this.#setting;
+    const key = this.#resolve(change, change.before as Cells, false);
+    if (!key) return;
+    const name = rowName(table, key);
+    clear([name]);
+    const needsRow = table.columns.some(({ watched }, i) => watched && key[i] === undefined);
+    if (isLoose(table, key) || (calm && !needsRow)) {
+      this.steps.push({ table, name, before: key, after: null, index });
+      return;
+    }
+    const { current, history } = this.#target(change, index, name, key);
+    if (!current) return;
+    const writes = [...cellsOf(history), ...(history?.bornSeq ? [birthWrite(history, 0)] : [])];
+    const latest = this.#latest(writes.filter((write) => this.#isUnseen(write)));
+    if (latest) {
+      const [, clock, origin] = latest;
+      if (!isLater(change.clock, this.#setting.replica, clock, replicaOf(origin))) {
+        this.shadows.push(effectOf(table, current, null));
+        this.#lose('delete-lost', change, origin, key, null, current);
+        return;
+      }
+      const winnerOrigin = this.#setting.origin;
+      this.losses.push({
+        kind: 'row-deleted',
+        loser: { origin, clock },
+        winnerOrigin,
+        table,
+        before: null,
+        after: current,
+        kept: null,
+      });
+    }
+    this.#freed.add(name);
+    this.steps.push({ table, name, before: current, after: null, index });
+  }
+
+  /** `base` is the change's own `before`. It is null for an insert, whose author saw nothing of the row that it meets. */
+  #mergeColumns(
+    change: Change,
+    index: number,
+    current: Row,
+    values: Row,
+    history: RowHistory | undefined,
+    base: Row | null,
+  ): void {
+    const { table } = change;
+    const { replica, replicaOf } = this.#setting;
+    const cells = cellsOf(history);
+    const key = current.map((value, i) => (table.key.includes(i) ? value : undefined));
+    const before = current.map((value, i) => (table.columns[i].watched || values[i] !== undefined ? value : undefined));
+    const after = before.slice();
+    const won: number[] = [];
+    const races = new Map<string, Loss>();
+    values.forEach((value, column) => {
+      if (value === undefined) return;
+      if (table.columns[column].counter) {
+        const sum = addChange(current[column], base ? base[column] : 0n, value);
+        if (sum === 'overflow')
+          this.refusal ??= new Refusal(`The counter ${table.name}.${table.columns[column].name} would overflow.`);
+        else if (sum !== undefined) {
+          after[column] = sum;
+          won.push(column);
+          return;
+        }
+      }
+      const rival = this.#latest(cells.filter((cell) => cell[0] === column)) ?? birthWrite(history, column);
+      const [, clock, origin] = rival;
+      const racing = !base || this.#isUnseen(rival);
+      const wins = !racing || isLater(change.clock, replica, clock, replicaOf(origin));
+      if (wins) {
+        after[column] = value;
+        won.push(column);
+      }
+      if (!racing || same(value, current[column])) return;
+      const id = `${wins} ${origin}`;
+      const author = { origin: this.#setting.origin, clock: change.clock };
+      const loss = races.get(id) ?? {
+        kind: 'same-column',
+        loser: wins ? { origin, clock } : author,
+        winnerOrigin: wins ? author.origin : origin,
+        table,
+        before: key,
+        after: key.map(() => undefined),
+        kept: key.map(() => undefined),
+      };
+      races.set(id, loss);
+      (loss.after as Row)[column] = wins ? current[column] : value;
+      (loss.kept as Row)[column] = after[column];
+    });
+    this.losses.push(...races.values());
+    if (races.size > 0 || !base) {
+      const written = current.map((value, i) => (values[i] === undefined ? value : values[i]));
+      this.shadows.push(effectOf(table, current, null), effectOf(table, null, written));
+    }
+    this.steps.push({ table, name: rowName(table, current), before, after, index, won });
+  }
+
+  /** The row that an update or delete means, unless that is gone, even if another has taken its key. */
+  #target(change: Change, index: number, name: string, key: Row): { current?: Row; history?: RowHistory } {
+    const { table } = change;
+    const history = this.#setting.calm ? undefined : this.#lookUp(name);
+    const number = change.before?.[table.key[0]];
+    const replaced =
+      number instanceof Birth && isNumbered(table)
+        ? !this.#isAlive(table, number, history)
+        : !change.own && (history?.diedSeq ?? 0) > this.#setting.basis;
+    const current = replaced ? undefined : this.#setting.writer.rows(table).read(key);
+    this.found[index] = current;
+    this.contested ||= !current;
+    return { current, history };
+  }
+
+  #isAlive(table: Table, birth: Birth, history: RowHistory | undefined): boolean {
+    const { calm, numberOf, origin } = this.#setting;
+    if (calm || birth.localSeq === this.#transaction.localSeq || !numberOf(table, birth)?.sequenced) return true;
+    return history?.birth === birth.localSeq && history.bornOrigin === origin;
+  }
+
+  /** Puts numbers in place of births. Undefined if a birth never happened, which sets the transaction aside. */
+  #resolve({ table }: Change, cells: Cells, written: boolean): Row | undefined {
+    const row = cells.slice() as Row;
+    for (let i = 0; i < cells.length; i++) {
+      const birth = cells[i];
+      if (!(birth instanceof Birth)) continue;
+      const root = table.columns[i].numbers as Table;
+      const number =
+        birth.localSeq === this.#transaction.localSeq
+          ? this.numbers.get(numberName(root, birth.number))
+          : this.#setting.numberOf(root, birth)?.number;
+      if (number === undefined) {
+        this.refusal ??= new Refusal(`It uses a row of ${root.name} whose insert was set aside.`);
+        return undefined;
+      }
+      row[i] = birth.valueFor(number);
+    }
+    if (written && !this.#setting.calm) this.#checkParents(table, cells, row);
+    return row;
+  }
+
+  /** A parent that was deleted is still gone when another row has taken its number. */
+  #checkParents(table: Table, cells: Cells, row: Row): void {
+    for (const reference of table.references) {
+      const { parent, parentColumns, childColumns, enforced } = reference;
+      const number = numberIn(row[childColumns[0]]);
+      if (!enforced || number === undefined || !isNumbered(parent) || `${parentColumns}` !== `${parent.key}`) continue;
+      const history = this.#setting.history.get(numberName(parent, number));
+      const cell = cells[childColumns[0]];
+      const replaced =
+        cell instanceof Birth
+          ? !this.#isAlive(parent, cell, history)
+          : history?.birth && history.diedSeq > this.#setting.basis;
+      if (replaced) this.refusal ??= missingParent(reference);
+    }
+  }
+
+  #lookUp(name: string): RowHistory | undefined {
+    const history = this.#setting.history.get(name);
+    this.contested ||= touchedSince(history, this.#setting.origin, this.#setting.basis);
+    return history;
+  }
+
+  #isUnseen([, , origin, seq]: CellWrite): boolean {
+    return origin !== this.#setting.origin && seq > this.#setting.basis;
+  }
+
+  #latest(writes: CellWrite[]): CellWrite | undefined {
+    const { replicaOf } = this.#setting;
+    if (writes.length < 2) return writes[0];
+    return writes.reduce((a, b) => (isLater(b[1], replicaOf(b[2]), a[1], replicaOf(a[2])) ? b : a));
+  }
+
+  #lose(
+    kind: Loss['kind'],
+    { table, clock }: Change,
+    winnerOrigin: number,
+    before: Row,
+    after: Row | null,
+    kept: Row | null,
+  ): void {
+    this.losses.push({
+      kind,
+      loser: { origin: this.#setting.origin, clock },
+      winnerOrigin,
+      table,
+      before,
+      after,
+      kept,
+    });
+  }
+}
+
+/** A column that nobody has written since was written by the row's insert. */
+function birthWrite(history: RowHistory | undefined, column: number): CellWrite {
+  return history?.bornSeq ? [column, history.bornClock, history.bornOrigin, history.bornSeq] : [column, 0, 0, 0];
+}
+
+function isLater(clock: number, replica: string, otherClock: number, otherReplica: string): boolean {
+  return clock === otherClock ? replica > otherReplica : clock > otherClock;
+}

@@ -1,0 +1,133 @@
+import { isLoose, rowName, type Table } from '../schema/table.ts';
+import type { Connection } from '../sqlite/connection.ts';
+import { joined, quote, tokenize } from '../sqlite/sql.ts';
+import type { Row, Value } from '../sqlite/value.ts';
+
+/** Reads and writes single rows of one synced table. Each write is one statement on one row. */
+export class Rows {
+  readonly #db: Connection;
+  readonly #table: Table;
+  readonly #target: string;
+  readonly #names: string[];
+  readonly #locals: string[];
+  readonly #where: string;
+  /** A table's own ON CONFLICT clauses must not decide a merge. Elsewhere a clause would override its triggers'. */
+  readonly #onConflict: string;
+  readonly #select: string;
+  readonly #insert: string;
+  readonly #delete: string;
+  readonly #updates = new Map<string, string>();
+
+  constructor(db: Connection, table: Table) {
+    this.#db = db;
+    this.#table = table;
+    this.#target = `main.${quote(table.name)}`;
+    this.#names = table.columns.map((column) => quote(column.name));
+    this.#locals = table.localColumns.map(quote);
+    const matches = table.key.map((column, i) => `${this.#names[column]} = ? COLLATE ${quote(table.keyCollations[i])}`);
+    this.#where = `WHERE ${matches.join(' AND ')}`;
+    const resolves = tokenize(table.sql).some((token, i, all) => token.text === 'conflict' && all[i - 1].text === 'on');
+    this.#onConflict = resolves ? 'OR ABORT' : '';
+    this.#select = `SELECT ${this.#names.join(', ')} FROM ${this.#target} ${this.#where}`;
+    this.#insert = this.#insertInto(this.#names);
+    this.#delete = `DELETE FROM ${this.#target} ${this.#where}`;
+  }
+
+  /** The row that `named` names: by its key, or by all its values if it has none. */
+  read(named: Row): Row | undefined {
+    if (isLoose(this.#table, named)) return this.findLoose(named) === undefined ? undefined : named;
+    return this.#db.row(this.#select, this.#key(named));
+  }
+
+  insert(row: Row): void {
+    if (!row.includes(undefined)) {
+      this.#db.run(this.#insert, row);
+      return;
+    }
+    const carried = (_: unknown, i: number) => row[i] !== undefined;
+    this.#db.run(this.#insertInto(this.#names.filter(carried)), row.filter(carried));
+  }
+
+  update(named: Row, columns: number[], row: Row): void {
+    const shape = columns.join();
+    let sql = this.#updates.get(shape);
+    if (!sql) {
+      sql = this.#updateOf(columns.map((column) => this.#names[column]));
+      this.#updates.set(shape, sql);
+    }
+    this.#db.run(sql, [...columns.map((column) => row[column]), ...this.#key(named)]);
+  }
+
+  delete(named: Row): void {
+    this.#db.run(this.#delete, this.#key(named));
+  }
+
+  deleteLoose(rowid: Value): void {
+    this.#db.run(`DELETE FROM ${this.#target} WHERE ${this.#table.rowid} = ?`, [rowid]);
+  }
+
+  /** The rowid of some row with exactly these values. */
+  findLoose(row: Row): Value | undefined {
+    // The first comparison can use an index; the others make it exact.
+    const exact = this.#names.map(
+      (name) => `${name} IS ? AND ${name} IS ? COLLATE BINARY AND typeof(${name}) = typeof(?)`,
+    );
+    const sql = `SELECT ${this.#table.rowid} FROM ${this.#target} WHERE ${joined(exact, 'AND')} LIMIT 1`;
+    return this.#db.row(
+      sql,
+      row.flatMap((value) => [value, value, value]),
+    )?.[0];
+  }
+
+  /** The rowids of the rows with these names, in one pass over the table. */
+  findAllLoose(names: Set<string>): Map<string, Value[]> {
+    const found = new Map<string, Value[]>([...names].map((name) => [name, []]));
+    for (const row of this.scan()) {
+      const rowid = row.pop() as Value;
+      found.get(rowName(this.#table, row))?.push(rowid);
+    }
+    return found;
+  }
+
+  /** Every row, followed by its rowid or, in a table without, by NULL. */
+  scan(): Iterable<Value[]> {
+    const { rowid } = this.#table;
+    const sql = `SELECT ${this.#names.join(', ')}, ${rowid ?? 'NULL'} FROM ${this.#target}`;
+    // Text that the driver has mangled cannot find its own row, so a table without rowids is counted through.
+    return this.#db.rows(sql, [], (row, i) =>
+      rowid ? [`${sql} WHERE ${rowid} = ?`, row.slice(-1)] : [`${sql} LIMIT 1 OFFSET ${i}`, []],
+    );
+  }
+
+  readLocals(named: Row): Row | undefined {
+    if (this.#locals.length === 0 || isLoose(this.#table, named)) return undefined;
+    return this.#db.row(`SELECT ${this.#locals.join(', ')} FROM ${this.#target} ${this.#where}`, this.#key(named));
+  }
+
+  writeLocals(named: Row, locals: Row): void {
+    this.#db.run(this.#updateOf(this.#locals), [...locals, ...this.#key(named)]);
+  }
+
+  /** True if some row has these values in these columns. */
+  has(columns: number[], collations: string[], values: Row): boolean {
+    const matches = columns.map((column, i) => `${this.#names[column]} = ? COLLATE ${quote(collations[i])}`);
+    return this.#db.row(`SELECT 1 FROM ${this.#target} WHERE ${matches.join(' AND ')} LIMIT 1`, values) !== undefined;
+  }
+
+  /** The highest integer key in the table. */
+  highest(): bigint {
+    return (this.#db.row(`SELECT max(${this.#table.rowid}) FROM ${this.#target}`)?.[0] as bigint | null) ?? 0n;
+  }
+
+  #key(row: Row): Row {
+    return this.#table.key.map((column) => row[column]);
+  }
+
+  #insertInto(names: string[]): string {
+    return `INSERT ${this.#onConflict} INTO ${this.#target}(${names.join(', ')}) VALUES (${names.map(() => '?').join(', ')})`;
+  }
+
+  #updateOf(names: string[]): string {
+    return `UPDATE ${this.#onConflict} ${this.#target} SET ${names.map((name) => `${name} = ?`).join(', ')} ${this.#where}`;
+  }
+}

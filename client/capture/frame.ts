@@ -1,0 +1,61 @@
+/**
+ * Neither driver has a commit hook, and wrapping the handle's methods would miss statements that were prepared earlier.
+ * Instead, each capture on the application's handle is stamped with the log's last committed id, as another connection
+ * sees it. That id stands still while the handle holds the write lock, and has moved once it has committed.
+ * `PRAGMA data_version` would not do: it also moves when a large transaction restarts the WAL.
+ */
+import type { Connection } from '../sqlite/connection.ts';
+import { type Driver, isOpen } from '../sqlite/handle.ts';
+import { lastLogId, valueColumns } from './log.ts';
+
+const ID_BITS = 32n;
+export const MAX_TAG = 2 ** 31 - 1;
+
+/** The tag in a framed capture's stamp, which is negative; 0 for an unframed one, whose stamp is total_changes(). */
+export function tagOf(stamp: bigint): number {
+  return stamp < 0n ? Number(-stamp >> ID_BITS) : 0;
+}
+
+/** Frames the transactions of the application's handle. Make and close it only between transactions. */
+export class Framer {
+  readonly #handle: Driver;
+  #tag: number;
+  #advance = false;
+  #closed = false;
+
+  constructor(handle: Driver, observer: Connection, width: number, tag: number, onWrite: () => void) {
+    this.#handle = handle;
+    this.#tag = tag;
+    let committed = 0n;
+    handle.function('_tidemark_stamp', () => {
+      if (this.#advance) this.#tag = (this.#tag % MAX_TAG) + 1;
+      this.#advance = false;
+      onWrite();
+      try {
+        if (!this.#closed) committed = BigInt.asUintN(Number(ID_BITS), lastLogId(observer));
+      } catch {
+        // A write must not fail here. The old stamp can only join two transactions, never tear one.
+      }
+      return -((BigInt(this.#tag) << ID_BITS) | committed);
+    });
+    const values = valueColumns(width);
+    handle.exec(`
+      DROP TRIGGER IF EXISTS temp._tidemark_stamp;
+      CREATE TEMP TRIGGER _tidemark_stamp BEFORE INSERT ON main._tidemark_log WHEN NEW.stamp >= 0 BEGIN
+        INSERT INTO _tidemark_log(kind, day, stamp, ${values.join(', ')})
+        VALUES (NEW.kind, NEW.day, _tidemark_stamp(), ${values.map((value) => `NEW.${value}`).join(', ')});
+        SELECT RAISE(IGNORE);
+      END`);
+  }
+
+  /** The tag of the latest commits. Between transactions, the next ones get a new tag. */
+  takeTag(betweenTransactions: boolean): number {
+    this.#advance ||= betweenTransactions;
+    return this.#tag;
+  }
+
+  close(): void {
+    this.#closed = true;
+    if (isOpen(this.#handle)) this.#handle.exec('DROP TRIGGER IF EXISTS temp._tidemark_stamp');
+  }
+}

@@ -1,0 +1,90 @@
+import type { Table } from '../schema/table.ts';
+import type { Connection } from '../sqlite/connection.ts';
+import type { Value } from '../sqlite/value.ts';
+
+/** What a log row says. Its `kind` column is the table's id times 8, plus one of these. */
+export const Logged = {
+  /** A commit is certain here. */
+  cut: 0,
+  insert: 1,
+  delete: 2,
+  /** An update is two rows. Both hold NULL for a column that is neither changed nor watched. */
+  old: 3,
+  new: 4,
+  /** A row that REPLACE may be about to remove without firing a delete trigger. */
+  threatened: 5,
+  /** The application, not SQLite, chose this integer key. */
+  supplied: 6,
+} as const;
+
+/** A log row: id, kind, Julian day, stamp, then the values. */
+export type LogRow = [id: bigint, kind: bigint, day: number, stamp: bigint, ...values: Value[]];
+export const FIRST_VALUE = 4;
+
+/** How many values a log row holds. */
+export function logWidth(db: Connection): number {
+  return db.all("SELECT 1 FROM pragma_table_info('_tidemark_log', 'main')").length - FIRST_VALUE;
+}
+
+export function valueColumns(width: number): string[] {
+  return Array.from({ length: width }, (_, i) => `v${i}`);
+}
+
+/**
+ * The log has no constraint, because the outer statement's conflict clause would govern it, and its value columns
+ * have no affinity, so they keep each storage class.
+ */
+export function createLog(db: Connection, tables: Table[]): void {
+  const width = Math.max(1, ...tables.map((table) => table.columns.length));
+  db.exec(`
+    CREATE TABLE _tidemark_log(id INTEGER PRIMARY KEY, kind, day, stamp, ${valueColumns(width).join(', ')});
+    CREATE VIEW _tidemark_frame(edge) AS SELECT NULL WHERE 0;
+    CREATE TRIGGER _tidemark_frame_edge INSTEAD OF INSERT ON _tidemark_frame BEGIN
+      INSERT INTO _tidemark_log(kind) VALUES (${Logged.cut});
+    END`);
+}
+
+/** Rows after `afterId`, oldest first, optionally only of some kinds. */
+export function readLog(db: Connection, afterId: bigint, only?: number[]): Iterable<LogRow> {
+  const filter = only ? `AND kind & 7 IN (${only.join()})` : '';
+  return db.rows(`SELECT * FROM _tidemark_log WHERE id > ? ${filter} ORDER BY id`, [afterId], (row) => [
+    'SELECT * FROM _tidemark_log WHERE id = ?',
+    [row[0]],
+  ]) as Iterable<LogRow>;
+}
+
+/** The newest row's id; 0 when the log is empty. */
+export function lastLogId(db: Connection): bigint {
+  return (db.row('SELECT max(id) FROM _tidemark_log')?.[0] as bigint | null) ?? 0n;
+}
+
+export function hasLogged(db: Connection, kind: number): boolean {
+  return db.get('SELECT 1 FROM _tidemark_log WHERE kind & 7 = ? LIMIT 1', [kind]) !== undefined;
+}
+
+export function dropLogged(db: Connection, uptoId: bigint): void {
+  if (uptoId === lastLogId(db)) db.run('DELETE FROM _tidemark_log');
+  else db.run('DELETE FROM _tidemark_log WHERE id <= ?', [uptoId]);
+}
+
+/** True if the log ends in an unframed run, which a later transaction of the same program would join. */
+export function endsUnframed(db: Connection): boolean {
+  return db.get<{ open: number }>('SELECT stamp >= 0 AS open FROM _tidemark_log ORDER BY id DESC LIMIT 1')?.open === 1;
+}
+
+/** Whoever holds the write lock knows that all before is committed. */
+export function cutLog(db: Connection): void {
+  if (endsUnframed(db)) db.run(`INSERT INTO _tidemark_log(kind) VALUES (${Logged.cut})`);
+}
+
+/** Row changes that wait to be sealed. */
+export function countLogged(db: Connection): number {
+  const kinds = [Logged.insert, Logged.delete, Logged.new].join();
+  return db.get<{ n: number }>(`SELECT count(*) AS n FROM _tidemark_log WHERE kind & 7 IN (${kinds})`)?.n ?? 0;
+}
+
+/** True if an insert under this integer key waits to be sealed. */
+export function hasLoggedInsert(db: Connection, table: Table, number: bigint): boolean {
+  const sql = `SELECT 1 FROM _tidemark_log WHERE kind = ? AND v${table.key[0]} = ? LIMIT 1`;
+  return db.get(sql, [table.id * 8 + Logged.insert, number]) !== undefined;
+}

@@ -1,0 +1,95 @@
+/**
+ * The log is not quite in the order of events: an application's trigger can fire before ours, and its nested update is
+ * then logged before the write that caused it. So a transaction is netted without regard to order. Each capture takes
+ * a column from one value to another; equal values cancel, and what is left is where the column began and ended.
+ */
+import { isLoose, rowName, type Table } from '../schema/table.ts';
+import { type Row, same } from '../sqlite/value.ts';
+
+/**
+ * What happened to one row. An insert has no `before`, a delete no `after`; each has its other image whole. An update's
+ * images carry the same columns: the changed ones and the watched ones.
+ */
+export interface Effect {
+  table: Table;
+  /** See {@link rowName}. */
+  name: string;
+  before: Row | null;
+  after: Row | null;
+}
+
+export interface Captured extends Effect {
+  /** True for an insert whose integer key SQLite assigned. */
+  assigned: boolean;
+  atMs: number;
+}
+
+export function effectOf(table: Table, before: Row | null, after: Row | null): Effect {
+  return { table, name: rowName(table, (before ?? after) as Row), before, after };
+}
+
+export function changes({ before, after }: Pick<Effect, 'before' | 'after'>, column: number): boolean {
+  return !before || !after || !same(before[column], after[column]);
+}
+
+/** One effect per row, in the order in which the rows were first touched. */
+export function net(captures: Captured[]): Captured[] {
+  if (captures.length === 1) return captures;
+  const histories: Captured[][] = [];
+  const open = new Map<string, Captured[]>();
+  for (const capture of captures) {
+    let history = open.get(capture.name);
+    if (!history || (capture.assigned && isReborn(history, capture))) {
+      history = [];
+      histories.push(history);
+      open.set(capture.name, history);
+    }
+    history.push(capture);
+  }
+  return histories.length === captures.length ? captures : histories.flatMap(netRow);
+}
+
+/** True if SQLite gave a deleted row's number to a different row. */
+function isReborn(history: Captured[], insert: Captured): boolean {
+  const [sum] = netRow(history);
+  return sum?.after === null && !sum.before?.every((value, i) => same(value, insert.after?.[i]));
+}
+
+function netRow(history: Captured[]): Captured[] {
+  const last = history[history.length - 1];
+  const { table, name, atMs } = last;
+  let balance = 0;
+  for (const { before, after } of history) balance += (after ? 1 : 0) - (before ? 1 : 0);
+  if (isLoose(table, (last.before ?? last.after) as Row)) {
+    return history.filter((capture) => (balance > 0 ? capture.after : capture.before)).slice(0, Math.abs(balance));
+  }
+
+  const before: Row = [];
+  const after: Row = [];
+  let changed = balance !== 0;
+  table.columns.forEach(({ watched }, column) => {
+    const starts: Row = [];
+    const ends: Row = [];
+    for (const capture of history) {
+      if (!changes(capture, column)) continue;
+      if (capture.before) cancel(capture.before[column], ends, starts);
+      if (capture.after) cancel(capture.after[column], starts, ends);
+    }
+    if (starts.length + ends.length > 0) {
+      changed = true;
+      before[column] = starts[0];
+      after[column] = ends.at(-1);
+    } else if (watched) {
+      before[column] = after[column] = (last.after ?? last.before)?.[column];
+    }
+  });
+  if (!changed) return [];
+  const assigned = balance > 0 && (history.findLast((capture) => !capture.before)?.assigned ?? false);
+  return [{ table, name, before: balance > 0 ? null : before, after: balance < 0 ? null : after, assigned, atMs }];
+}
+
+function cancel(value: Row[number], against: Row, otherwise: Row): void {
+  const i = against.findIndex((other) => same(other, value));
+  if (i < 0) otherwise.push(value);
+  else against.splice(i, 1);
+}

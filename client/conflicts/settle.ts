@@ -1,0 +1,241 @@
+/**
+ * Settling is a new transaction that names its conflict. A retry writes the lost values over what is there now, under
+ * all of the schema's constraints; a dismissal writes nothing.
+ */
+import { TidemarkError } from '../../protocol/errors.ts';
+import { addChange } from '../apply/counter.ts';
+import { checkForeignKeys, missingParent } from '../apply/foreign-keys.ts';
+import { originById } from '../apply/ledger.ts';
+import { numberedIn } from '../apply/merge.ts';
+import { Refusal } from '../apply/refusal.ts';
+import { type Captured, effectOf, net } from '../capture/net.ts';
+import type { Session } from '../replica/replica.ts';
+import { columnIndex } from '../schema/read-table.ts';
+import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts';
+import { Birth, type Cells, numberIn, type Transaction, transactionId } from '../seal/transaction.ts';
+import { highestOf, type Row, type Value } from '../sqlite/value.ts';
+import type { Values } from './list.ts';
+import { type ConflictRow, type LostChange, lostChanges, openConflict } from './table.ts';
+
+export interface RetryOptions {
+  /** Applies every change that fits and drops the others. By default it is all or nothing. */
+  partial?: boolean;
+  /** Values to write in place of the lost ones: for the conflict's only change, or a list with one entry per change. */
+  values?: Values | (Values | undefined)[];
+}
+
+export interface Retried {
+  applied: number;
+  /** The changes that a partial retry dropped, by their position in the conflict. */
+  skipped: { index: number; reason: string }[];
+}
+
+function requireOpen({ db, pendings }: Session, id: string): ConflictRow {
+  const conflict = openConflict(db, id);
+  if (conflict && !pendings.holderOf(`s${id}`)) return conflict;
+  throw new TidemarkError('no-such-conflict', `There is no open conflict ${id}.`);
+}
+
+export function dismiss(session: Session, id: string): void {
+  requireOpen(session, id);
+  session.seal([{ tag: 0, captures: [], settles: id }]);
+}
+
+export function retry(session: Session, id: string, { partial = false, values = [] }: RetryOptions): Retried {
+  const conflict = requireOpen(session, id);
+  const changes = lostChanges(conflict, session.schema);
+  const overrides = Array.isArray(values) ? values : [values];
+  if (overrides.length > changes.length || (!Array.isArray(values) && changes.length > 1)) {
+    throw new TidemarkError(
+      'usage',
+      `Conflict ${id} has ${changes.length} changes; give one entry of values for each.`,
+    );
+  }
+  const redo = new Redo(session, conflict, changes, overrides);
+  let skipped = redo.write(changes.map((_, index) => index));
+  if (skipped.length > 0 && !partial) {
+    throw new TidemarkError('conflict', `Conflict ${id} still does not fit. ${skipped[0].reason}`, {
+      hint: 'Remove the cause, retry it in part or with other values, or dismiss it.',
+    });
+  }
+  if (skipped.length > 0) {
+    // One change can make room for another, so this goes round until no more fit.
+    skipped = changes.map((_, index) => ({ index, reason: '' }));
+    for (let count = Infinity; skipped.length < count; ) {
+      count = skipped.length;
+      skipped = skipped.flatMap(({ index }) => redo.write([index]));
+    }
+  }
+  const captures = net(redo.captures);
+  const revives = captures.flatMap(({ name, assigned }, index): Transaction['revives'] => {
+    const written = assigned ? redo.revived.get(name) : undefined;
+    return written === undefined ? [] : [[index, redo.localSeq, `${written}`]];
+  });
+  session.seal([{ tag: 0, captures, settles: id, revives }]);
+  return { applied: changes.length - skipped.length, skipped };
+}
+
+/** Writes a conflict's changes to the tables as they are now. */
+class Redo {
+  readonly captures: Captured[] = [];
+  /** By a new row's name, the number that it has in the conflict. */
+  readonly revived = new Map<string, bigint>();
+  readonly localSeq: number;
+  readonly #session: Session;
+  readonly #conflict: ConflictRow;
+  readonly #changes: LostChange[];
+  readonly #overrides: (Values | undefined)[];
+  readonly #numbers = new Map<string, bigint>();
+
+  constructor(session: Session, conflict: ConflictRow, changes: LostChange[], overrides: (Values | undefined)[]) {
+    this.#session = session;
+    this.#conflict = conflict;
+    this.#changes = changes;
+    this.#overrides = overrides;
+    this.localSeq = conflict.kind === 'set-aside' ? Number(conflict.id.split(':')[1]) : 0;
+    const next = new Map<Table, bigint>();
+    for (const { table, before, after, assigned } of changes) {
+      if (before || !isNumbered(table) || !(assigned || conflict.kind === 'row-deleted')) continue;
+      const written = after?.[table.key[0]] as bigint;
+      const rows = session.writer.rows(table);
+      let number = written;
+      if (next.has(table) || rows.has(table.key, table.keyCollations, [written])) {
+        const others = changes.flatMap((other) =>
+          other.table === table && !other.before ? (numberIn(other.after?.[table.key[0]]) ?? []) : [],
+        );
+        number = next.get(table) ?? highestOf(rows.highest(), [...others, session.rebase.history.top(table)]) + 1n;
+        next.set(table, number + 1n);
+      }
+      this.#numbers.set(numberName(table, written), number);
+      this.revived.set(numberName(table, number), written);
+    }
+  }
+
+  /** Writes all of these changes or none, and says why not. */
+  write(indexes: number[]): Retried['skipped'] {
+    const { writer, nowMs } = this.#session;
+    const captures: Captured[] = [];
+    for (const index of indexes) {
+      const images = this.#images(this.#changes[index], this.#overrides[index]);
+      if (images instanceof Refusal) return [{ index, reason: images.reason }];
+      if (!images) continue;
+      const effect = effectOf(this.#changes[index].table, ...images);
+      captures.push({ ...effect, assigned: !effect.before && this.revived.has(effect.name), atMs: nowMs });
+    }
+    const refusal = writer.write(captures, () => checkForeignKeys(writer, captures, () => false));
+    if (refusal) return [{ index: indexes[0], reason: refusal.reason }];
+    // Reading back gives each value the storage class that its column made of it.
+    for (const capture of captures)
+      this.captures.push({
+        ...capture,
+        after: capture.after && (writer.rows(capture.table).read(capture.after) ?? capture.after),
+      });
+    return [];
+  }
+
+  /** The row before and after; null if there is nothing left to do. */
+  #images(change: LostChange, override: Values | undefined): [Row | null, Row | null] | Refusal | null {
+    const { table } = change;
+    const base = change.before && this.#resolve(table, change.before);
+    const values = change.after && this.#resolve(table, change.after);
+    if (base instanceof Refusal) return base;
+    if (values instanceof Refusal) return values;
+    if (values && !base && isNumbered(table)) {
+      values[table.key[0]] =
+        this.#numbers.get(numberName(table, values[table.key[0]] as bigint)) ?? values[table.key[0]];
+    }
+    const given = new Set<number>();
+    for (const [name, value] of values ? Object.entries(override ?? {}) : []) {
+      const column = columnIndex(table, name);
+      if (column < 0 || (base && table.key.includes(column))) {
+        throw new TidemarkError('usage', `${table.name}.${name} is not a column that this retry can set.`);
+      }
+      (values as Row)[column] = storable(value, `${table.name}.${name}`);
+      given.add(column);
+    }
+    const named = (base ?? values) as Row;
+    if (!base && isLoose(table, named)) return [null, values];
+    const current = base && this.#isReplaced(change, base) ? undefined : this.#session.writer.rows(table).read(named);
+    if (!values) return current ? [current, null] : null;
+    const orphan = table.references.find((reference) => {
+      const column = reference.childColumns[0];
+      const number =
+        given.has(column) || change.after?.[column] instanceof Birth ? undefined : numberIn(values[column]);
+      return (
+        reference.enforced && number !== undefined && this.#wasReborn(reference.parent, number, this.#conflict.basis)
+      );
+    });
+    if (orphan) return missingParent(orphan);
+    if (!current) return base ? new Refusal(`Its row of ${table.name} has been deleted.`) : [null, values];
+    if (!base && isNumbered(table) && this.#session.rebase.history.get(effectOf(table, current, null).name)?.birth) {
+      return new Refusal(`Another row of ${table.name} has the number ${named[table.key[0]]}.`);
+    }
+    const after = current.map((held, column) => {
+      const value = values[column];
+      const adds = table.columns[column].counter && this.#conflict.kind === 'set-aside' && !given.has(column);
+      const sum = adds ? addChange(held, base ? base[column] : 0n, value) : undefined;
+      if (sum !== undefined && sum !== 'overflow') return sum;
+      return value === undefined ? held : value;
+    });
+    return [current, after];
+  }
+
+  /** True if the row that the change meant is gone, and its number may be another's. */
+  #isReplaced({ table, before, kept }: LostChange, key: Row): boolean {
+    if (!isNumbered(table) || before?.[table.key[0]] instanceof Birth) return false;
+    const number = key[table.key[0]] as bigint;
+    const { kind, seq, basis } = this.#conflict;
+    return kind === 'row-deleted' || this.#wasReborn(table, number, kept ? seq : basis);
+  }
+
+  #wasReborn(table: Table, number: bigint, sinceSeq: number): boolean {
+    if (!isNumbered(table)) return false;
+    const name = numberName(table, number);
+    const history = this.#session.rebase.history.get(name);
+    const inserter = this.#session.pendings.inserterOf(name);
+    return inserter?.written !== undefined || (!!history?.birth && history.diedSeq > sinceSeq);
+  }
+
+  #resolve(table: Table, cells: Cells): Row | Refusal {
+    const row = cells.slice() as Row;
+    for (const [i, cell] of cells.entries()) {
+      if (!(cell instanceof Birth)) continue;
+      const root = table.columns[i].numbers as Table;
+      const replica = originById(this.#session.db, this.#conflict.origin)?.replica ?? '';
+      const id = transactionId(replica, cell.localSeq);
+      const number =
+        cell.localSeq === this.localSeq
+          ? this.#numbers.get(numberName(root, cell.number))
+          : this.#revivedNumber(id, root, cell);
+      if (number === undefined)
+        return new Refusal(`It uses a row of ${root.name} that ${id} inserts; retry that one first.`);
+      row[i] = cell.valueFor(number);
+    }
+    return row;
+  }
+
+  /** The number that an earlier retry gave to a row of another transaction that was set aside. */
+  #revivedNumber(id: string, table: Table, { localSeq, number }: Birth): bigint | undefined {
+    const { pendings, rebase } = this.#session;
+    const pending = pendings.holderOf(`s${id}`);
+    if (!pending) return rebase.history.finalNumber(this.#conflict.origin, localSeq, table, number);
+    const { transaction } = pendings.transactionOf(pending);
+    const indexes = transaction.revives.filter(([, , written]) => written === `${number}`).map(([index]) => index);
+    return numberedIn(transaction, pendings.stepsOf(pending)).find(
+      (row) => row.table === table && indexes.includes(row.index),
+    )?.number;
+  }
+}
+
+/** A whole JavaScript number is an INTEGER here, as conflicts show it. */
+function storable(value: unknown, name: string): Value {
+  if (typeof value === 'string') return value.toWellFormed();
+  if (typeof value === 'number' && !Number.isNaN(value)) return Number.isSafeInteger(value) ? BigInt(value) : value;
+  if (
+    value === null ||
+    value instanceof Uint8Array ||
+    (typeof value === 'bigint' && value === BigInt.asIntN(64, value))
+  )
+    return value;
+  throw new TidemarkError('usage', `The value for ${name} is not one that SQLite can store.`);
+}

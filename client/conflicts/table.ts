@@ -1,0 +1,148 @@
+import type { Loss, Plan } from '../apply/plan.ts';
+import type { Schema } from '../schema/schema.ts';
+import type { Table } from '../schema/table.ts';
+import { decodeChanges, encodeChanges } from '../seal/codec.ts';
+import { Birth, type Cells, type Change, type Transaction } from '../seal/transaction.ts';
+import type { Connection } from '../sqlite/connection.ts';
+import type { Row } from '../sqlite/value.ts';
+
+export const CONFLICT_TABLES = {
+  // A settled conflict keeps its row, without its changes, so that a second retry does nothing.
+  _tidemark_conflict: `(id TEXT PRIMARY KEY, seq INT, kind TEXT, reason TEXT, origin INT, otherOrigin INT, clock INT, tag INT,
+    basis INT, settledSeq INT, changes BLOB)`,
+};
+
+export const CONFLICT_INDEXES = [
+  'CREATE INDEX _tidemark_conflict_open ON _tidemark_conflict(seq) WHERE settledSeq IS NULL',
+];
+
+export interface ConflictRow {
+  id: string;
+  seq: number;
+  kind: Loss['kind'] | 'set-aside';
+  reason: string;
+  /** Whose write it is; 0 for a value older than the store's history. */
+  origin: number;
+  /** Whose write stands; 0 if that is not one replica's. */
+  otherOrigin: number;
+  clock: number;
+  tag: number;
+  basis: number;
+  changes: Uint8Array;
+}
+
+/** A change that did not take effect, and what its row held instead. */
+export interface LostChange extends Change {
+  kept: Row | null;
+}
+
+/** Where a transaction stands in the stream. */
+export interface Place {
+  id: string;
+  seq: number;
+  origin: number;
+  basis: number;
+}
+
+const REASONS: Record<Loss['kind'], string> = {
+  'same-column': 'Another device wrote the same column at the same time, and its write was later.',
+  'row-deleted': 'Another device deleted the row at the same time.',
+  'delete-lost': 'Another device changed the row at the same time, and its change was later than this delete.',
+};
+
+function insert(db: Connection, row: Omit<ConflictRow, 'changes'>, lost: LostChange[]): void {
+  const { id, seq, kind, reason, origin, otherOrigin, clock, tag, basis } = row;
+  // Each change is followed by what was kept, as a change of its own.
+  const changes = lost.flatMap((change) => [
+    change,
+    { ...change, before: change.before ?? keyOf(change), after: change.kept },
+  ]);
+  const sql = 'INSERT OR IGNORE INTO _tidemark_conflict VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)';
+  db.run(sql, [id, seq, kind, reason, origin, otherOrigin, clock, tag, basis, encodeChanges(changes)]);
+}
+
+function keyOf({ table, after }: Change): Cells {
+  return (after as Cells).map((cell, i) => (table.key.includes(i) ? cell : undefined));
+}
+
+export function lostChanges({ changes }: ConflictRow, schema: Schema): LostChange[] {
+  const pairs = decodeChanges(changes, schema);
+  return pairs.flatMap((change, i) => (i % 2 ? [] : [{ ...change, kept: pairs[i + 1].after as Row | null }]));
+}
+
+export function addLosses(db: Connection, { id, seq }: Place, losses: Loss[]): void {
+  losses.forEach(({ kind, loser, winnerOrigin, table, before, after, kept }, i) => {
+    const row = {
+      ...loser,
+      id: `${id}.${i + 1}`,
+      seq,
+      kind,
+      reason: REASONS[kind],
+      otherOrigin: winnerOrigin,
+      tag: 0,
+      basis: seq,
+    };
+    insert(db, row, [{ table, clock: loser.clock, before, after, kept, assigned: false, own: false }]);
+  });
+}
+
+/** Keeps a whole transaction. Births that did take place become numbers; `numberOf` knows them. */
+export function addSetAside(
+  db: Connection,
+  place: Place,
+  { changes, tag, localSeq }: Transaction,
+  {
+    reason,
+    plan,
+    numberOf,
+  }: { reason: string; plan: Plan; numberOf: (table: Table, birth: Birth) => bigint | undefined },
+): void {
+  const resolve = (table: Table, cells: Cells | null) =>
+    cells?.map((cell, i) => {
+      if (!(cell instanceof Birth) || cell.localSeq === localSeq) return cell;
+      const number = numberOf(table.columns[i].numbers as Table, cell);
+      return number === undefined ? cell : cell.valueFor(number);
+    }) ?? null;
+  const lost = changes.map((change, index) => {
+    const { table, before, after } = change;
+    const kept = plan.found[index]?.map((value, i) => (after && after[i] === undefined ? undefined : value)) ?? null;
+    return { ...change, before: resolve(table, before), after: resolve(table, after), kept };
+  });
+  insert(db, { ...place, kind: 'set-aside', reason, otherOrigin: 0, clock: changes.at(-1)?.clock ?? 0, tag }, lost);
+}
+
+/** Notes a retry that came second and did nothing, so that what builds on it is set aside. */
+export function addSkipped(db: Connection, { id, seq }: Place): void {
+  db.run('INSERT OR IGNORE INTO _tidemark_conflict(id, seq, settledSeq) VALUES (?, ?, ?)', [id, seq, seq]);
+}
+
+export function settle(db: Connection, id: string, seq: number): void {
+  db.run('UPDATE _tidemark_conflict SET settledSeq = ?, changes = NULL WHERE id = ?', [seq, id]);
+}
+
+/** True for the id of a transaction that did not take effect, even once it is settled. */
+export function isKnownConflict(db: Connection, id: string): boolean {
+  return db.get('SELECT 1 FROM _tidemark_conflict WHERE id = ?', [id]) !== undefined;
+}
+
+export function openConflict(db: Connection, id: string): ConflictRow | undefined {
+  return db.get('SELECT * FROM _tidemark_conflict WHERE id = ? AND settledSeq IS NULL', [id]);
+}
+
+/** In the stream's order. */
+export function openConflicts(db: Connection, afterSeq = 0): ConflictRow[] {
+  return db.all('SELECT * FROM _tidemark_conflict WHERE settledSeq IS NULL AND seq > ? ORDER BY seq, rowid', [
+    afterSeq,
+  ]);
+}
+
+export function openConflictIds(db: Connection): string[] {
+  return db.all<{ id: string }>('SELECT id FROM _tidemark_conflict WHERE settledSeq IS NULL').map(({ id }) => id);
+}
+
+export function setAsideWithTag(db: Connection, origin: number, tag: number): ConflictRow | undefined {
+  return db.get(
+    'SELECT * FROM _tidemark_conflict WHERE settledSeq IS NULL AND origin = ? AND tag = ? ORDER BY seq LIMIT 1',
+    [origin, tag],
+  );
+}

@@ -1,0 +1,14 @@
+export { type ErrorKind, TidemarkError } from '../protocol/errors.ts';
+export type { Renumbering } from './apply/renumberings.ts';
+export type { Conflict, ConflictChange, Values } from './conflicts/list.ts';
+export type { Retried, RetryOptions } from './conflicts/settle.ts';
+export { type CreateOptions, check, create, type JoinOptions, join, open } from './enrol.ts';
+export type { OpenOptions } from './replica/environment.ts';
+export type { SchemaReport, TableReport } from './schema/report.ts';
+export type { Settings } from './schema/settings.ts';
+export type { Handle } from './sqlite/handle.ts';
+export { ConflictError, type Status, type Store } from './store.ts';
+export type { DeviceInfo, InviteOptions, Revocation } from './stream/index.ts';
+export type { CallOptions, Progress } from './sync/link.ts';
+export type { Connection } from './sync/live.ts';
+export type { Refused, StepReport, SyncReport } from './sync/round.ts';

@@ -1,0 +1,49 @@
+import type { EventEmitter } from 'node:events';
+import { lastRenumberingId, listRenumberings, type Renumbering } from '../apply/renumberings.ts';
+import { type Conflict, present } from '../conflicts/list.ts';
+import type { Replica } from './replica.ts';
+import { changedSince, readState } from './state.ts';
+import { unsettledConflicts } from './status.ts';
+
+export interface Announcements {
+  /** A merge has written these tables. */
+  change: [{ tables: string[] }];
+  conflict: [Conflict];
+  renumber: [Renumbering];
+}
+
+/** Emits events for what has happened to the file. It reads them from the file, so it also tells of other processes' merges. */
+export class Announcer {
+  readonly #replica: Replica;
+  readonly #emitter: Pick<EventEmitter<Announcements>, 'emit'>;
+  #seen: { revision: number; seq: number; renumbering: number };
+
+  constructor(replica: Replica, emitter: Pick<EventEmitter<Announcements>, 'emit'>) {
+    this.#replica = replica;
+    this.#emitter = emitter;
+    this.#seen = this.#position();
+  }
+
+  announce(): void {
+    const { db } = this.#replica;
+    const seen = this.#seen;
+    if (readState(db).revision === seen.revision) return;
+    const { tables, renumberings, conflicts } = db.transaction('BEGIN', () => {
+      this.#seen = this.#position();
+      return {
+        tables: changedSince(db, seen.revision),
+        renumberings: listRenumberings(db, seen.renumbering),
+        conflicts: unsettledConflicts(db, seen.seq).map((row) => present(db, this.#replica.schema, row)),
+      };
+    });
+    // A listener that throws must not look like a failure of the sync that it hears of.
+    for (const renumbering of renumberings) queueMicrotask(() => this.#emitter.emit('renumber', renumbering));
+    for (const conflict of conflicts) queueMicrotask(() => this.#emitter.emit('conflict', conflict));
+    if (tables.length > 0) queueMicrotask(() => this.#emitter.emit('change', { tables }));
+  }
+
+  #position() {
+    const { revision, seq } = readState(this.#replica.db);
+    return { revision, seq, renumbering: lastRenumberingId(this.#replica.db) };
+  }
+}

@@ -1,0 +1,49 @@
+import { TidemarkError } from '../../protocol/errors.ts';
+import { foldCase } from '../sqlite/value.ts';
+
+/** What the store's creator chose. Settings travel in the checkpoint, so replicas cannot disagree. */
+export interface Settings {
+  /** `table.column`: concurrent changes add up. */
+  counters: string[];
+  /** `table` or `table.column`: never leaves the device. */
+  local: string[];
+  /** `table.column` → the table whose integer key it holds, where the schema declares no foreign key. */
+  references: Record<string, string>;
+}
+
+export function withDefaults(settings: Partial<Settings>): Settings {
+  const { counters = [], local = [], references = {} } = settings;
+  for (const [option, list] of Object.entries({ counters, local, references: Object.values(references) })) {
+    if (!Array.isArray(list) || list.some((name) => typeof name !== 'string')) {
+      throw new TidemarkError('settings', `The option ${option} must list names as strings.`);
+    }
+  }
+  return { counters, local, references };
+}
+
+/** The names in one setting. It remembers which of them matched something, so that a typing mistake is refused. */
+export class Names {
+  readonly #option: string;
+  readonly #given: Map<string, string>;
+  readonly #matched = new Set<string>();
+
+  constructor(option: string, names: string[]) {
+    this.#option = option;
+    this.#given = new Map(names.map((name) => [foldCase(name.trim()), name]));
+  }
+
+  /** The entry, as it was given, that names this table or column. */
+  find(table: string, column?: string): string | undefined {
+    const name = foldCase(column === undefined ? table : `${table}.${column}`);
+    this.#matched.add(name);
+    return this.#given.get(name);
+  }
+
+  refuseUnmatched(): void {
+    for (const [name, given] of this.#given) {
+      if (!this.#matched.has(name)) {
+        throw new TidemarkError('settings', `The option ${this.#option} names ${given}, which no synced table has.`);
+      }
+    }
+  }
+}

@@ -1,0 +1,97 @@
+import { hash } from 'node:crypto';
+import { identity, type Row, type Value } from '../sqlite/value.ts';
+
+export interface Column {
+  name: string;
+  /** True where 1 and 1.0 can both be stored, so that comparing values is not enough to see a change. */
+  untyped: boolean;
+  numeric: boolean;
+  /** SQL for what REPLACE stores in place of a NULL that the column forbids. */
+  fallback: string | null;
+  counter: boolean;
+  /** Part of the key, a unique index or a foreign key, so a row's images always carry it. */
+  watched: boolean;
+  /** The table whose SQLite-assigned numbers this column holds, directly or through foreign keys. */
+  numbers: Table | null;
+}
+
+/** A unique index, the primary key's included. */
+export interface Unique {
+  name: string;
+  primary: boolean;
+  /** `column` is -1 for an expression or a generated column. */
+  terms: { sql: string; column: number; collation: string }[];
+  where: string | null;
+  /** The columns that can change what the index holds for a row. */
+  reads: number[];
+}
+
+export interface Reference {
+  child: Table;
+  /** Ordered to match `parentColumns`, which ascend. */
+  childColumns: number[];
+  parent: Table;
+  parentColumns: number[];
+  /** The parent key's collations. */
+  collations: string[];
+  /** False for one that only the `references` setting declares: it follows renumbering and refuses nothing. */
+  enforced: boolean;
+}
+
+/** A synced table. */
+export interface Table {
+  id: number;
+  name: string;
+  sql: string;
+  /** The columns that sync. */
+  columns: Column[];
+  localColumns: string[];
+  generatedColumns: string[];
+  /** The primary key's columns; none if the table has no primary key. */
+  key: number[];
+  keyCollations: string[];
+  /** True if the key is an INTEGER PRIMARY KEY. */
+  integerKey: boolean;
+  /** A name for the rowid that no column hides; null in a WITHOUT ROWID table. */
+  rowid: string | null;
+  uniques: Unique[];
+  references: Reference[];
+  referencedBy: Reference[];
+  /** The tables that this table's guard triggers read. */
+  guardReads: Table[];
+  readByGuard: boolean;
+}
+
+/** True if SQLite numbers this table's rows, so that two replicas can pick one number for different rows. */
+export function isNumbered(table: Table): boolean {
+  return table.integerKey && table.columns[table.key[0]].numbers === table;
+}
+
+/** A row with no key, or with NULL in its key, is one of a multiset: only its values name it. */
+export function isLoose(table: Table, row: readonly unknown[]): boolean {
+  return table.key.length === 0 || table.key.some((column) => row[column] === null);
+}
+
+const MAX_PLAIN_NAME = 120;
+
+/** Names a row within the store, the same on every replica. */
+export function rowName(table: Table, row: Row): string {
+  const { key, keyCollations } = table;
+  if (isLoose(table, row)) {
+    return digest(table, JSON.stringify(row.map((value) => (typeof value)[0] + identity(value as Value, 'BINARY'))));
+  }
+  const text =
+    key.length === 1
+      ? identity(row[key[0]] as Value, keyCollations[0])
+      : JSON.stringify(key.map((column, i) => identity(row[column] as Value, keyCollations[i])));
+  return text.length > MAX_PLAIN_NAME ? digest(table, text) : `${table.id}:${text}`;
+}
+
+/** The name of the row that has this integer key. */
+export function numberName(table: Table, number: bigint): string {
+  return `${table.id}:${number}`;
+}
+
+function digest(table: Table, text: string): string {
+  return `${table.id}#${hash('sha256', text, 'base64').slice(0, 24)}`;
+}

@@ -1,0 +1,69 @@
+import type { Table } from '../schema/table.ts';
+import type { Value } from '../sqlite/value.ts';
+
+/**
+ * Stands for an integer key that SQLite assigned and that may still change: the row that the author's transaction
+ * `localSeq` inserted under `number`.
+ */
+export class Birth {
+  readonly localSeq: number;
+  readonly number: bigint;
+  /** How the column stores it. One without INTEGER affinity can refer to row 5 as 5.0 or '5'. */
+  readonly form: Form;
+
+  constructor(localSeq: number, number: bigint, form: Form) {
+    this.localSeq = localSeq;
+    this.number = number;
+    this.form = form;
+  }
+
+  /** The column's value once the row has this number. */
+  valueFor(number: bigint): Value {
+    if (this.form === 'bigint') return number;
+    return this.form === 'number' ? Number(number) : `${number}`;
+  }
+}
+
+export const FORMS = ['bigint', 'number', 'string'] as const;
+export type Form = (typeof FORMS)[number];
+
+/** The integer key that a value refers to, if it can refer to one. */
+export function numberIn(value: unknown): bigint | undefined {
+  if (typeof value === 'bigint') return value;
+  const whole = typeof value === 'string' ? /^[1-9]\d{0,17}$/.test(value) : Number.isSafeInteger(value);
+  return whole ? BigInt(value as string | number) : undefined;
+}
+
+/** A row as it travels. A column that is not carried is `undefined`. */
+export type Cells = (Value | Birth | undefined)[];
+
+/** One row's part in a transaction. An insert has no `before`, a delete no `after`. */
+export interface Change {
+  table: Table;
+  clock: number;
+  /** The key, and the old value of each changed counter. All of a row that has no key. */
+  before: Cells | null;
+  /** The values written. */
+  after: Cells | null;
+  /** An insert whose integer key SQLite assigned. */
+  assigned: boolean;
+  /** The row comes from an insert of the author's that was not yet sequenced. */
+  own: boolean;
+}
+
+export interface Transaction {
+  localSeq: number;
+  /** Lets the handle that committed it find its outcome. 0 for another program's. */
+  tag: number;
+  /** The author's unsequenced transactions whose rows it changed or referred to. */
+  follows: number[];
+  /** The conflict that it retries or dismisses. */
+  settles: string | null;
+  /** For a retry: by the index of an insert, the birth in the settled conflict that it stands in for. */
+  revives: [index: number, localSeq: number, number: string][];
+  changes: Change[];
+}
+
+export function transactionId(replica: string, localSeq: number): string {
+  return `${replica}:${localSeq}`;
+}

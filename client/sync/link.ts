@@ -1,0 +1,30 @@
+import type { Replica, Session } from '../replica/replica.ts';
+import type { Member, Transport } from '../stream/index.ts';
+import type { RelayTime } from './relay-time.ts';
+
+export interface Progress {
+  phase: 'upload' | 'download' | 'push' | 'pull';
+  /** Bytes of a checkpoint, segments pushed, or entries pulled. */
+  done: number;
+  total: number;
+}
+
+export interface CallOptions {
+  signal?: AbortSignal;
+  onProgress?: (progress: Progress) => void;
+}
+
+/** What push and pull work with. */
+export interface Link extends CallOptions {
+  replica: Replica;
+  member: Member;
+  transport: Transport;
+  time: RelayTime;
+  /** Runs one engine transaction as soon as the file is free. */
+  write<T>(work: (session: Session) => T): Promise<T>;
+}
+
+/** Sync seals only on a record of the relay's time that still holds. */
+export async function requireTime({ time, transport, signal }: Link): Promise<void> {
+  if (!time.isFresh) await transport.time({ signal });
+}

@@ -1,0 +1,79 @@
+import { setImmediate as yieldToLoop } from 'node:timers/promises';
+import type { Page } from '../../protocol/frames.ts';
+import { findOrigin } from '../apply/ledger.ts';
+import { receive } from '../apply/receive.ts';
+import { lastLogId } from '../capture/log.ts';
+import { readMembers, readState } from '../replica/state.ts';
+import { listOutbox } from '../seal/outbox.ts';
+import type { Verified } from '../stream/index.ts';
+import { type Link, requireTime } from './link.ts';
+
+/** Verifies and applies pages for one round or connection. */
+export class Puller {
+  readonly #link: Link;
+  #fromSeq: number | undefined;
+  /** Transactions of other replicas applied so far. */
+  received = 0;
+
+  constructor(link: Link) {
+    this.#link = link;
+  }
+
+  /** Reads up to the relay's head. */
+  async pull(): Promise<void> {
+    const { replica, transport, signal } = this.#link;
+    const { seq, hash } = readState(replica.db);
+    for await (const page of transport.read({ seq, hash }, { signal })) await this.take(page);
+  }
+
+  /** Applies what is new in the page. If it throws, all before the refused entry is applied. */
+  async take(page: Page): Promise<void> {
+    const link = this.#link;
+    const { db } = link.replica;
+    for (let more = true; more; ) {
+      const verified = await this.#verify(page);
+      for (let { entries } = verified; entries.length > 0; ) {
+        if (lastLogId(db) > 0n) await requireTime(link);
+        const { received, seq } = await link.write((session) => {
+          session.state.head = Math.max(session.state.head, page.head);
+          // A local write is sealed on the state that it was made on, so the log is emptied before anything arrives.
+          return { received: session.sealSome() ? receive(session, entries) : undefined, seq: session.state.seq };
+        });
+        this.received += received?.transactions ?? 0;
+        this.#fromSeq ??= page.after;
+        link.onProgress?.({
+          phase: 'pull',
+          done: seq - this.#fromSeq,
+          total: Math.max(seq, page.head) - this.#fromSeq,
+        });
+        if (received?.refusal) throw received.refusal;
+        entries = entries.slice(received?.entries ?? 0);
+        if (entries.length > 0 || page.head > seq) await yieldToLoop();
+      }
+      if (verified.refusal) throw verified.refusal;
+      more = verified.more;
+    }
+  }
+
+  async #verify(page: Page): Promise<Verified> {
+    const { replica, member, signal } = this.#link;
+    const { db } = replica;
+    for (;;) {
+      // The cursor, the chains and the members are read as of one moment, though another process may be pulling too.
+      const step = db.transaction('BEGIN', () => {
+        const unknown = readMembers(db, member.membershipSeq);
+        if (unknown.length > 0) return { unknown };
+        const { seq, hash } = readState(db);
+        const own = new Set(listOutbox(db).map((entry) => entry.hash));
+        const position = {
+          cursor: { seq, hash },
+          head: (id: string) => findOrigin(db, id),
+          isEcho: (id: string) => own.has(id),
+        };
+        return { verified: member.verify(page, position, { signal }) };
+      });
+      if (step.verified) return step.verified;
+      await member.learn(step.unknown);
+    }
+  }
+}

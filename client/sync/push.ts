@@ -1,0 +1,89 @@
+import { setImmediate as yieldToLoop } from 'node:timers/promises';
+import type { ErrorKind } from '../../protocol/errors.ts';
+import { MAX_BATCH_BYTES, MAX_BATCH_ENTRIES } from '../../protocol/limits.ts';
+import { lastLogId } from '../capture/log.ts';
+import { readState } from '../replica/state.ts';
+import { type OffsetRecord, pauseFor } from '../seal/clock.ts';
+import { lastInOutbox, listOutbox, nextToSend, outboxHash } from '../seal/outbox.ts';
+import { rebuild } from '../seal/sealer.ts';
+import { type Link, requireTime } from './link.ts';
+
+/** After these, the same writes can go out in new segments. */
+const MENDABLE: ErrorKind[] = ['old-key', 'future-clock'];
+const MAX_REBUILDS = 3;
+
+/** Remembers what the relay has acknowledged on one round or connection. Forgetting it only costs duplicates. */
+export class Pusher {
+  readonly #link: Link;
+  #sentUpto = 0;
+  /** Segments acknowledged so far. */
+  sent = 0;
+
+  constructor(link: Link) {
+    this.#link = link;
+  }
+
+  get hasWork(): boolean {
+    const { db } = this.#link.replica;
+    return lastLogId(db) > 0n || lastInOutbox(db) > this.#sentUpto;
+  }
+
+  /** Seals and sends all that was committed before the call. Each segment is stored before it is sent. */
+  async push(): Promise<void> {
+    const link = this.#link;
+    const { db } = link.replica;
+    let sending = Promise.resolve();
+    await requireTime(link);
+    const pause = pauseFor(link.time.record as OffsetRecord);
+    if (pause) throw pause;
+    // A segment travels while the next is sealed.
+    for (let drained = lastLogId(db) === 0n; !drained; ) {
+      await requireTime(link);
+      drained = await link.write((session) => session.sealSome());
+      if (drained) break;
+      sending = sending.then(() => this.#sendAll());
+      sending.catch(() => {});
+      await yieldToLoop();
+    }
+    await sending;
+    await this.#sendAll();
+  }
+
+  async #sendAll(): Promise<void> {
+    for (let rebuilds = 0; ; ) {
+      const outcome = await this.#sendBatch(rebuilds < MAX_REBUILDS);
+      if (outcome === 'empty') return;
+      if (outcome === 'rebuilt') rebuilds++;
+    }
+  }
+
+  async #sendBatch(mayRebuild: boolean): Promise<'empty' | 'sent' | 'rebuilt'> {
+    const { replica, transport, member, signal, onProgress, write } = this.#link;
+    const { db } = replica;
+    const batch: NonNullable<ReturnType<typeof nextToSend>>[] = [];
+    for (let bytes = 0; bytes < MAX_BATCH_BYTES && batch.length < MAX_BATCH_ENTRIES; ) {
+      const segment = nextToSend(db, batch.at(-1)?.replicaSeq ?? this.#sentUpto);
+      if (!segment) break;
+      batch.push(segment);
+      bytes += segment.bytes.length;
+    }
+    if (batch.length === 0) return 'empty';
+    const { accepted, refusal } = await transport.append(
+      batch.map(({ bytes }) => bytes),
+      { signal },
+    );
+    this.#sentUpto = batch[accepted - 1]?.replicaSeq ?? this.#sentUpto;
+    this.sent += accepted;
+    onProgress?.({ phase: 'push', done: this.sent, total: this.sent + readState(db).replicaSeq - this.#sentUpto });
+    if (!refusal) return 'sent';
+
+    const refused = batch[accepted];
+    // Another process on this file has rebuilt the segment meanwhile, or has seen its echo.
+    const isCurrent = () => refused !== undefined && outboxHash(db, refused.replicaSeq) === refused.hash;
+    if (refused && !isCurrent()) return 'sent';
+    if (!mayRebuild || !MENDABLE.includes(refusal.kind)) throw refusal;
+    await member.refresh({ signal });
+    await write((session) => isCurrent() && rebuild(listOutbox(db), refused.replicaSeq, session));
+    return 'rebuilt';
+  }
+}
