@@ -1,4 +1,4 @@
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import type { Output } from './output.ts';
 
 /** What every command runs with. */
@@ -22,5 +22,4 @@ export function stopped(signal: AbortSignal): Promise<void> {
   return new Promise((resolve) => (signal.aborted ? resolve() : signal.addEventListener('abort', () => resolve())));
 }
 
-export const apiKeyFromEnvironment = (): string | undefined =>
-  process.env.TIDEMARK_API_KEY || process.env.TIDEMARK_ADMIN_KEY;
+export const relayOption = (): Option => new Option('--relay <url>', "the relay's address").env('TIDEMARK_RELAY');

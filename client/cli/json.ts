@@ -1,14 +1,12 @@
 // JSON that loses nothing. What a JSON number or string can't hold for every parser becomes an object with one `$` key.
 import { toHex } from '../../protocol/codec.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
-import { RawText } from '../sqlite/value.ts';
 import { printable } from './text.ts';
 
 function plain(value: unknown): unknown {
   if (typeof value === 'bigint') return Number.isSafeInteger(Number(value)) ? Number(value) : { $integer: `${value}` };
   if (typeof value === 'number' && !Number.isFinite(value)) return { $real: `${value}` };
   if (value instanceof Uint8Array) return { $blob: toHex(value) };
-  if (value instanceof RawText) return { $text: toHex(value.bytes) };
   if (!(value instanceof TidemarkError)) return value;
   const { kind, message, hint, retryAfterMs } = value;
   return { kind, message, hint, retryAfterMs };

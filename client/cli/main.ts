@@ -3,12 +3,30 @@ import { createRequire } from 'node:module';
 import { Command, CommanderError } from 'commander';
 import { TidemarkError } from '../../protocol/errors.ts';
 import { addAdmin } from './commands/admin.ts';
+import { addCheck } from './commands/check.ts';
+import { addConflicts } from './commands/conflicts.ts';
+import { addDevices, addInvite, addRevoke } from './commands/devices.ts';
+import { addInit, addJoin } from './commands/enrol.ts';
 import { addRelay } from './commands/relay.ts';
+import { addStatus } from './commands/status.ts';
+import { addSync } from './commands/sync.ts';
 import type { Context } from './context.ts';
 import { Output } from './output.ts';
 
-const EXIT_FAILED = 1;
-const EXIT_USAGE = 2;
+const COMMANDS = [
+  addRelay,
+  addCheck,
+  addInit,
+  addInvite,
+  addJoin,
+  addSync,
+  addStatus,
+  addConflicts,
+  addDevices,
+  addRevoke,
+  addAdmin,
+];
+
 const EXIT_INTERRUPTED = 130;
 
 const ENVIRONMENT = `
@@ -29,7 +47,7 @@ function buildProgram(context: Context): Command {
     .configureOutput({ outputError: () => {} })
     .addHelpText('after', ENVIRONMENT)
     .exitOverride();
-  for (const add of [addRelay, addAdmin]) add(program, context);
+  for (const add of COMMANDS) add(program, context);
   return program;
 }
 
@@ -65,6 +83,5 @@ export async function main(args: string[]): Promise<void> {
     const failure = explain(error, program);
     out.failure(failure);
     if (failure.kind === 'internal') console.error(error);
-    process.exitCode = failure.kind === 'usage' ? EXIT_USAGE : EXIT_FAILED;
   }
 }

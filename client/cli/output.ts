@@ -10,6 +10,9 @@ type Cell = string | number;
 /** A table has `head`, unless it is a list of labels and values. */
 export type Block = string | { readonly head?: string[]; readonly rows: Cell[][] };
 
+const EXIT_FAILED = 1;
+const EXIT_USAGE = 2;
+
 const BORDERS = 'top top-mid top-left top-right bottom bottom-mid bottom-left bottom-right left left-mid mid mid-mid';
 const CHARS = Object.fromEntries(`${BORDERS} right right-mid middle`.split(' ').map((name) => [name, '']));
 
@@ -40,8 +43,9 @@ export class Output {
     if (!this.isJson) process.stderr.write(`${printable(text)}\n`);
   }
 
-  /** `beside` adds fields to the JSON, next to `error`. */
+  /** Also sets the exit status. `beside` adds fields to the JSON, next to `error`. */
   failure(error: TidemarkError, beside: object = {}): void {
+    process.exitCode = error.kind === 'usage' ? EXIT_USAGE : EXIT_FAILED;
     const label = styleText('red', `error (${error.kind}):`, { stream: process.stderr });
     if (this.isJson) process.stdout.write(`${toJson({ ...beside, error })}\n`);
     else process.stderr.write(`${label} ${printable(error.message)}\n${printable(error.hint)}\n`);

@@ -1,6 +1,6 @@
 // How names, values and quantities are shown to people.
 import { toHex } from '../../protocol/codec.ts';
-import { RawText, type Value } from '../sqlite/value.ts';
+import type { Values } from '../index.ts';
 
 /** What can move the cursor, recolour the terminal or reorder a line. Another device chose these names and values. */
 const UNSAFE = /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu;
@@ -32,12 +32,10 @@ export function moment(ms: number): string {
   return (new Date(ms).toJSON() ?? 'unknown').replace('T', ' ').replace(/\.\d+Z$/, ' UTC');
 }
 
-/** As SQL would write it, so that the storage class shows. A long one is cut; `--json` has all of it. */
-export function literal(value: Value): string {
+/** As SQL would write it. A long one is cut; `--json` has all of it. */
+export function literal(value: Values[string]): string {
   if (value === null) return 'NULL';
-  if (value instanceof RawText) return `CAST(${literal(value.bytes)} AS TEXT)`;
-  if (typeof value === 'number') return Number.isInteger(value) && Math.abs(value) < 1e21 ? `${value}.0` : `${value}`;
-  if (typeof value === 'bigint') return `${value}`;
+  if (typeof value === 'number' || typeof value === 'bigint') return `${value}`;
   const isText = typeof value === 'string';
   const text = isText ? value.replaceAll("'", "''") : toHex(value.subarray(0, MAX_VALUE_LENGTH));
   const shown = `${isText ? '' : 'x'}'${text.slice(0, MAX_VALUE_LENGTH).toWellFormed()}`;

@@ -3,7 +3,7 @@ import { TidemarkError } from '../../../protocol/errors.ts';
 import { JURISDICTIONS } from '../../../protocol/ids.ts';
 import type { Account, Admin, StoreDetail, StoreSummary } from '../../admin.ts';
 import { parseCount, parseDuration, parseSize } from '../arguments.ts';
-import { type Context, define } from '../context.ts';
+import { type Context, define, relayOption } from '../context.ts';
 import type { Block } from '../output.ts';
 import { moment, size } from '../text.ts';
 
@@ -164,7 +164,7 @@ export function addAdmin(program: Command, context: Context): void {
     'admin',
     "manage a relay's accounts, API keys, quotas and stores",
     'TIDEMARK_API_KEY=… tidemark admin --relay https://relay.example.com stores list',
-  ).addOption(new Option('--relay <url>', "the relay's address").env('TIDEMARK_RELAY'));
+  ).addOption(relayOption());
   const connect: Connect = async () => {
     const { relay } = admin.opts();
     if (!relay)

@@ -1,0 +1,61 @@
+import { type Command, Option } from 'commander';
+import { parseDuration } from '../arguments.ts';
+import { type Context, define } from '../context.ts';
+import { withStore } from '../database.ts';
+import { count, moment } from '../text.ts';
+
+export function addInvite(program: Command, { out, signal }: Context): void {
+  const examples = ['tidemark invite app.db', 'tidemark invite app.db --reusable --expires 30d'];
+  define(program, 'invite <db>', 'print a code that lets another device join', ...examples)
+    .option('--owner', 'the new device may invite and revoke too')
+    .option('--reusable', 'good for any number of devices, until it expires')
+    .option('--expires <duration>', 'how long it is good (default: 24h)', parseDuration)
+    .addOption(new Option('--recovery', 'make one more recovery code, which never expires').conflicts('expires'))
+    .action((path, { owner, reusable, expires, recovery }) =>
+      withStore(path, async (store) => {
+        const code = await store.invite({
+          role: owner ? 'owner' : 'writer',
+          reusable,
+          ttlMs: expires,
+          recovery,
+          signal,
+        });
+        out.result({ code }, () => [code]);
+        if (process.stdout.isTTY && !recovery) out.note('\nOn the other machine: tidemark join DB CODE');
+      }),
+    );
+}
+
+export function addDevices(program: Command, { out, signal }: Context): void {
+  define(program, 'devices <db>', "list the store's members", 'tidemark devices app.db').action((path) =>
+    withStore(path, async (store) => {
+      const devices = await store.devices({ signal });
+      const rows = devices.map(({ id, name, self, role, ephemeral, status, joinedAtMs }) => [
+        id,
+        self ? `${name} (this device)` : name,
+        ephemeral ? `${role}, ephemeral` : role,
+        status,
+        moment(joinedAtMs),
+      ]);
+      out.result(devices, () => [{ head: ['ID', 'NAME', 'ROLE', 'STATE', 'JOINED'], rows }]);
+    }),
+  );
+}
+
+export function addRevoke(program: Command, { out, signal }: Context): void {
+  const description = "remove a device, and rotate the store's key";
+  define(program, 'revoke <db> <device>', description, 'tidemark revoke app.db 5be1a09c44d7f238').action(
+    (path, device) =>
+      withStore(path, async (store) => {
+        const revocation = await store.revoke(device, { signal });
+        const { cancelledInvites, recoveryCode } = revocation;
+        out.result(revocation, () => [
+          `Device ${device} is revoked, and the store has a new key.`,
+          ...(cancelledInvites > 0 ? [`That cancelled ${count(cancelledInvites, 'invite')}.`] : []),
+          ...(recoveryCode
+            ? ['', 'The old recovery code no longer works. Keep this one secret:', '', recoveryCode]
+            : []),
+        ]);
+      }),
+  );
+}

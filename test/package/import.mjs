@@ -1,0 +1,4 @@
+import * as tidemark from 'tidemark';
+import syncTwoDatabases from './two-databases.cjs';
+
+syncTwoDatabases(tidemark);

@@ -1,0 +1,5 @@
+import { startRelay } from 'tidemark/testing';
+
+const relay = await startRelay();
+console.log((await fetch(`${relay.url}/health`)).status);
+await relay.close();

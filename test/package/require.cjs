@@ -1,0 +1,3 @@
+require('tidemark/admin');
+require('tidemark/testing');
+require('./two-databases.cjs')(require('tidemark'));
