@@ -1,5 +1,5 @@
 // The text that one person hands to another. Besides the secret it pins all that a joiner can't take on the relay's word.
-import { format, fromHex, hex, struct, text, uint, type Value } from '../../protocol/codec.ts';
+import { bool, format, fromHex, hex, struct, text, uint, type Value } from '../../protocol/codec.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
 import { STORE_ID_BYTES, sha } from '../../protocol/ids.ts';
 import { sha256 } from '../../protocol/signing.ts';
@@ -14,6 +14,7 @@ const fields = struct({
   genesisHash: sha,
   /** The joiner takes no checkpoint older than this. */
   checkpointSeq: uint,
+  reusable: bool,
   relay: text(2048),
 });
 export type InviteCode = Value<typeof fields>;

@@ -94,7 +94,8 @@ export async function invite(actor: Actor, options: InviteOptions): Promise<stri
   await appendEntry(actor, build, options);
   const { storeId, roster } = membership;
   const genesisHash = roster.genesisHash as string;
-  return encodeCode({ secret: toHex(secret), storeId, genesisHash, checkpointSeq, relay: client.endpoint.url });
+  const pins = { storeId, genesisHash, checkpointSeq, relay: client.endpoint.url };
+  return encodeCode({ secret: toHex(secret), reusable: Boolean(reusable || recovery), ...pins });
 }
 
 export async function revoke(actor: Actor, device: string, options: Abortable): Promise<Revocation> {

@@ -1,8 +1,8 @@
 // The three ways to become a Member.
 //
 // A ticket and an invite are good once, so a process that is killed after the relay took one must come back as the same
-// device. The device's secret is therefore on disk, as an attempt, before anything is sent. An attempt belongs to one
-// database's path, and ends when that database has recorded the membership.
+// device. The device's secret is therefore on disk, as an attempt, before anything is sent. It ends when a database has
+// recorded the membership.
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
 import { resolve } from 'node:path';
@@ -150,7 +150,8 @@ export async function joinStore(options: JoinStoreOptions): Promise<Enrolment> {
   const { storeId, genesisHash } = code;
   const endpoint = new Endpoint(code.relay, options);
   const folder = new KeyFolder(options.keys);
-  const intent = JSON.stringify(['join', code.secret, resolve(options.path)]);
+  // A single-use code goes on at any path, since a join that fails on one file is often tried again on another.
+  const intent = JSON.stringify(['join', code.secret, code.reusable && resolve(options.path)]);
   const resumed = await folder.attempt(intent);
   const { secret } = resumed ?? (await folder.beginAttempt(intent, { secret: toHex(random(KEY_BYTES)) }));
   const membership = new Membership(storeId, genesisHash);

@@ -10,7 +10,7 @@ import { kind, useScratch } from '../stream/peer.ts';
 const path = useScratch();
 const [STORE, DEVICE] = ['01'.repeat(16), '02'.repeat(8)];
 const KEYS = { secret: '03'.repeat(32), genesisHash: '04'.repeat(32) };
-const FIELDS = { ...KEYS, storeId: STORE, checkpointSeq: 300, relay: 'https://relay.example.com' };
+const FIELDS = { ...KEYS, storeId: STORE, checkpointSeq: 300, reusable: false, relay: 'https://relay.example.com' };
 const CODE = encodeCode(FIELDS);
 const badCode = expect.objectContaining(kind('bad-code'));
 

@@ -68,6 +68,15 @@ test('containers that boot by one reusable invite leave their writes and no devi
   expect(await a.store.devices()).toHaveLength(1);
 });
 
+test('a join that a full table refuses leaves the code good for a new file', async () => {
+  const code = await (await founder()).store.invite();
+  const keys = path();
+  using full = new DatabaseSync(path());
+  full.exec("CREATE TABLE note (text TEXT PRIMARY KEY); INSERT INTO note VALUES ('mine')");
+  await expect(join(full, code, { keys })).rejects.toMatchObject(kind('not-empty'));
+  expect((await joiner(code, { keys })).notes()).toEqual(['first']);
+});
+
 test('the database file does not open without the key folder', async () => {
   const a = await founder();
   await a.store.close();
