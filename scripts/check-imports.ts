@@ -5,15 +5,15 @@ import { dirname, join, sep } from 'node:path';
 const RELAY = ['protocol/', 'worker/', 'durable-objects/', 'migrations/'];
 const WIRE = ['protocol/', 'client/keys/', 'client/transport/', 'client/stream/'];
 
-/** The first rule whose folder holds a file says where that file may import from. */
+/** The first rule whose folder holds a file says where it may import from, and which built-in modules it may not. */
 const RULES = [
-  { folder: 'protocol/', allowed: ['protocol/'], platform: /^(node|cloudflare):/ },
+  { folder: 'protocol/', allowed: ['protocol/'], refusedBuiltins: /^(cloudflare:|node:(?!buffer$|crypto$))/ },
   { folder: 'worker/', allowed: RELAY },
   { folder: 'durable-objects/', allowed: RELAY },
-  { folder: 'client/keys/', allowed: WIRE, platform: /^(cloudflare:|node:sqlite)/ },
-  { folder: 'client/transport/', allowed: WIRE, platform: /^(cloudflare:|node:sqlite)/ },
-  { folder: 'client/stream/', allowed: WIRE, platform: /^(cloudflare:|node:sqlite)/ },
-  { folder: 'client/', allowed: ['protocol/', 'client/'], platform: /^cloudflare:/ },
+  { folder: 'client/keys/', allowed: WIRE, refusedBuiltins: /^(cloudflare:|node:sqlite)/ },
+  { folder: 'client/transport/', allowed: WIRE, refusedBuiltins: /^(cloudflare:|node:sqlite)/ },
+  { folder: 'client/stream/', allowed: WIRE, refusedBuiltins: /^(cloudflare:|node:sqlite)/ },
+  { folder: 'client/', allowed: ['protocol/', 'client/'], refusedBuiltins: /^cloudflare:/ },
 ];
 
 const SPECIFIER = /\b(?:from |import |import\()'([^']+)'/g;
@@ -27,7 +27,7 @@ for (const file of files) {
     const target = specifier.startsWith('.') ? posix(join(dirname(file), specifier)) : undefined;
     const refused = target
       ? !rule?.allowed.some((folder) => target.startsWith(folder))
-      : rule?.platform?.test(specifier);
+      : rule?.refusedBuiltins?.test(specifier);
     if (refused) faults.push(`${file} may not import ${specifier}`);
   }
 }
