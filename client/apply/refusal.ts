@@ -16,16 +16,22 @@ export class Refusal {
   }
 }
 
+/** What SQLite's own functions throw for a value. Two edits can combine into such a value, alike on every replica. */
+const VALUE_ERROR = /^(malformed JSON|bad JSON path|JSON path error|JSON cannot hold|integer overflow)/;
+
 /** The verdict in an error from a write to `table`. An error that another replica might not get is thrown on. */
-export function refusalFrom(error: unknown, table: Table, schema: Schema): Refusal {
+export function refusalFrom(error: unknown, table: Table, schema: Schema, judging: boolean): Refusal {
   const code = resultCode(error);
-  if (code !== 'CONSTRAINT' && code !== 'MISMATCH') throw error;
   const { message } = error as Error;
+  if (code === 'ERROR' && judging && VALUE_ERROR.test(message)) {
+    return new Refusal(`A row of ${table.name} would make one of its expressions fail: ${message}.`);
+  }
+  if (code !== 'CONSTRAINT' && code !== 'MISMATCH') throw error;
   if (message.startsWith(GUARD_MESSAGE)) return new Refusal(`The trigger ${message.slice(GUARD_MESSAGE.length)}.`);
 
   const [, constraint, subject = message] = /^(UNIQUE|CHECK|NOT NULL) constraint failed: (.*)/s.exec(message) ?? [];
   const ownConstraint =
-    subject.includes(`${table.name}.`) ||
+    subject.replace(/^cannot store \w+ value in \w+ column /, '').startsWith(`${table.name}.`) ||
     (constraint === 'CHECK' && table.sql.includes(subject)) ||
     table.uniques.some(({ name }) => subject === `index '${name}'`);
   if (!ownConstraint && schema.triggers.some((trigger) => trigger.on === table && trigger.keeps)) {

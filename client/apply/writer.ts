@@ -128,7 +128,7 @@ export class Writer {
       }
       return null;
     } catch (error) {
-      return refusalFrom(error, table, this.#schema);
+      return refusalFrom(error, table, this.#schema, judging);
     }
   }
 }

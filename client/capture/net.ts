@@ -39,8 +39,9 @@ export function net(captures: Captured[]): Captured[] {
   const open = new Map<string, Captured[]>();
   for (const capture of captures) {
     let history = open.get(capture.name);
-    if (!history || (capture.assigned && isReborn(history, capture))) {
-      history = [];
+    const reborn = history && capture.assigned ? partFrom(history, capture) : undefined;
+    if (!history || reborn) {
+      history = reborn ?? [];
       histories.push(history);
       open.set(capture.name, history);
     }
@@ -49,10 +50,21 @@ export function net(captures: Captured[]): Captured[] {
   return histories.length === captures.length ? captures : histories.flatMap(netRow);
 }
 
-/** True if SQLite gave a deleted row's number to a different row. */
-function isReborn(history: Captured[], insert: Captured): boolean {
-  const [sum] = netRow(history);
-  return sum?.after === null && !sum.before?.every((value, i) => same(value, insert.after?.[i]));
+/**
+ * If SQLite gave a deleted row's number to a different row, takes out of the history, and returns, what is already
+ * logged of the new row. Otherwise it shortens the history, so that a queue that fills and empties nets in linear time.
+ */
+function partFrom(history: Captured[], insert: Captured): Captured[] | undefined {
+  const startsFrom = (row: Row) => row.every((value, i) => value === undefined || same(value, insert.after?.[i]));
+  const next = history.findLastIndex(({ after }) => !after) + 1;
+  if (next === 0) return undefined;
+  const early = history.slice(next).some(({ before }) => before && startsFrom(before)) ? history.splice(next) : [];
+  const sum = netRow(history);
+  const deleted = sum[0]?.after === null;
+  if (deleted && !startsFrom(sum[0].before as Row)) return early;
+  if (deleted || sum.length === 0) history.splice(0, history.length, ...sum);
+  history.push(...early);
+  return undefined;
 }
 
 function netRow(history: Captured[]): Captured[] {

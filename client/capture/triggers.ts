@@ -1,6 +1,7 @@
 import { PREFIX } from '../schema/objects.ts';
+import { mentions } from '../schema/read-table.ts';
 import { type Column, isNumbered, type Table, type Unique } from '../schema/table.ts';
-import { joined, quote, tokenize } from '../sqlite/sql.ts';
+import { clauses, joined, quote, source, tokenize } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
 import { Logged, valueColumns } from './log.ts';
 
@@ -22,10 +23,11 @@ export function captureTriggers(table: Table): Map<string, string> {
   const rekeyed = keyColumns.length === 0 ? '1' : joined([changed(keyColumns), ...keyless], 'OR');
 
   const names = columns.map((column) => quote(column.name)).join(', ');
-  const threatened = collisions(table).map(
-    (condition) =>
-      `${into(columns.length)} SELECT ${head(Logged.threatened)}, ${names} FROM ${quote(table.name)} AS _tidemark_t WHERE ${condition};`,
-  );
+  const threatened = (others: string) =>
+    collisions(table).map(
+      (condition) =>
+        `${into(columns.length)} SELECT ${head(Logged.threatened)}, ${names} FROM ${quote(table.name)} AS _tidemark_t WHERE ${condition}${others};`,
+    );
   const watched = columns.filter((column) => column.watched).map(differs);
   if (table.rowid && !table.integerKey) watched.push(`NEW.${table.rowid} <> OLD.${table.rowid}`);
 
@@ -54,8 +56,10 @@ export function captureTriggers(table: Table): Map<string, string> {
   const exists = collisions(table).map(
     (condition) => `EXISTS (SELECT 1 FROM ${quote(table.name)} AS _tidemark_t WHERE ${condition})`,
   );
-  add('displace', 'BEFORE INSERT', joined(exists, 'OR'), threatened);
-  add('displace_update', 'BEFORE UPDATE', joined(watched, 'OR'), threatened);
+  add('displace', 'BEFORE INSERT', joined(exists, 'OR'), threatened(''));
+  // A row does not displace itself, and one with no key could be taken for its twin.
+  const others = table.rowid ? ` AND ${table.rowid} <> OLD.${table.rowid}` : '';
+  add('displace_update', 'BEFORE UPDATE', joined(watched, 'OR'), threatened(others));
   if (isNumbered(table)) {
     // Before the insert, a rowid that SQLite has yet to assign reads as -1.
     add('supplied', 'BEFORE INSERT', `NEW.${table.rowid} <> -1`, [log(Logged.supplied, [`NEW.${table.rowid}`])]);
@@ -87,12 +91,27 @@ function collision(table: Table, { terms, where }: Unique): string {
   const matches = terms.map(({ sql, column, collation }) => {
     if (column >= 0) return `${sql} = ${incoming(table.columns[column])} COLLATE ${quote(collation)}`;
     const row = [...table.columns, ...table.generatedColumns.map((name) => ({ name, fallback: null }))]
-      .map((source) => `${incoming(source)} AS ${quote(source.name)}`)
+      .map((one) => `${incoming(one)} AS ${quote(one.name)}`)
       .join(', ');
     // The index's own filter comes first: its expression may throw on a row that the filter leaves out.
-    return `(${sql}) = (SELECT ${sql} FROM (SELECT ${row}) WHERE ${filter[0] ?? 1}) COLLATE ${quote(collation)}`;
+    const guarded = [...jsonChecks(table), ...filter].reduceRight(
+      (then, when) => `CASE WHEN ${when} THEN ${then} END`,
+      sql,
+    );
+    return `(${sql}) = (SELECT ${guarded} FROM (SELECT ${row})) COLLATE ${quote(collation)}`;
   });
   return [...filter, ...matches].join(' AND ');
+}
+
+/**
+ * A BEFORE trigger runs ahead of the CHECKs, so it sees the malformed JSON that they keep from an index's expression.
+ * A CHECK that reads an integer key cannot be asked yet.
+ */
+function jsonChecks(table: Table): string[] {
+  const key = table.integerKey ? table.columns[table.key[0]].name : undefined;
+  return clauses(tokenize(table.sql), 'check')
+    .filter((check) => mentions(check, 'json_valid') && !(key !== undefined && mentions(check, key)))
+    .map((check) => `(${unqualified(table, source(table.sql, check))}) IS NOT 0`);
 }
 
 /** A partial index may name its table before a column; the trigger knows the table by an alias. */

@@ -1,6 +1,6 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import type { Connection } from '../sqlite/connection.ts';
-import { listAt, quote, source, type Token, tokenize } from '../sqlite/sql.ts';
+import { clauses, listAt, quote, source, type Token, tokenize } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
 import type { SchemaObject } from './objects.ts';
 import type { Names } from './settings.ts';
@@ -103,12 +103,8 @@ export function mentions(tokens: Token[], name: string): boolean {
 function refuseLocalInExpressions(table: Table): void {
   if (table.localColumns.length === 0) return;
   const tokens = tokenize(table.sql);
-  tokens.forEach(({ text }, i) => {
-    if ((text === 'check' || text === 'as') && tokens[i + 1]?.text === '(') {
-      const why = text === 'check' ? 'a CHECK constraint reads it' : 'a generated column reads it';
-      refuseLocalIn(table, listAt(tokens, i + 1).items.flat(), why);
-    }
-  });
+  refuseLocalIn(table, clauses(tokens, 'check').flat(), 'a CHECK constraint reads it');
+  refuseLocalIn(table, clauses(tokens, 'as').flat(), 'a generated column reads it');
 }
 
 function readUniques({ db, objects }: Context, table: Table): Unique[] {

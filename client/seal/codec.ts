@@ -133,7 +133,7 @@ function requireWhole({ table, before, after, assigned }: Change): void {
     key.every((column) => named[column] !== undefined) &&
     (!table.integerKey || typeof number === 'bigint' || number instanceof Birth) &&
     (!assigned || (!before && isNumbered(table) && typeof number === 'bigint')) &&
-    !(before && after && isLoose(table, before)) &&
+    !(isLoose(table, named) && ((before && after) || named.includes(undefined))) &&
     columns.every(({ numbers }, i) => numbers || !(before?.[i] instanceof Birth || after?.[i] instanceof Birth));
   if (!valid) throw new RangeError(`a change to ${table.name} is malformed`);
 }

@@ -55,6 +55,13 @@ export function listAt(tokens: Token[], open: number): { items: Token[][]; close
   return { items, close };
 }
 
+/** What is in the parentheses after each use of the keyword. */
+export function clauses(tokens: Token[], keyword: string): Token[][] {
+  return tokens.flatMap(({ text }, i) =>
+    text === keyword && tokens[i + 1]?.text === '(' ? [tokens.slice(i + 2, listAt(tokens, i + 1).close)] : [],
+  );
+}
+
 /** The SQL that a run of tokens covers. */
 export function source(sql: string, tokens: Token[]): string {
   return sql.slice(tokens[0].start, tokens[tokens.length - 1].end);

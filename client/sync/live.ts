@@ -55,7 +55,11 @@ export class Live {
   wake(): void {
     if (this.#stop.signal.aborted) return;
     this.#wakePush?.();
-    this.#host.look(this.#wakePush !== undefined);
+    try {
+      this.#host.look(this.#wakePush !== undefined);
+    } catch {
+      // Timers call this, so a throw would end the process. Push and pull meet the same failure, and report it.
+    }
   }
 
   stop(): Promise<void> {

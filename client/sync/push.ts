@@ -35,7 +35,11 @@ export class Pusher {
     let sending = Promise.resolve();
     await requireTime(link);
     const pause = pauseFor(link.time.record as OffsetRecord);
-    if (pause) throw pause;
+    if (pause) {
+      // Any engine transaction stores the record, for `status` and for other processes' seals.
+      await link.write(() => {});
+      throw pause;
+    }
     // A segment travels while the next is sealed.
     for (let drained = lastLogId(db) === 0n; !drained; ) {
       await requireTime(link);

@@ -2,6 +2,8 @@ import type { OffsetRecord } from '../seal/clock.ts';
 
 /** The wall clock may slip this far against the monotonic one before a record is stale. */
 const JUMP_MS = 2000;
+/** A connection can stay quiet for longer than a record gives a ceiling. */
+const FRESH_MS = 3_600_000;
 
 /** What this process knows of the relay's clock. */
 export class RelayTime {
@@ -18,10 +20,11 @@ export class RelayTime {
     return this.#record;
   }
 
-  /** True if the record is from this round or connection, and the wall clock has not jumped since. */
+  /** True if the record is recent, from this round or connection, and the wall clock has not jumped since. */
   get isFresh(): boolean {
     if (!this.#record || !this.#current) return false;
-    return Math.abs(this.#now() - this.#record.atMs - (performance.now() - this.#monotonicMs)) <= JUMP_MS;
+    const ageMs = performance.now() - this.#monotonicMs;
+    return ageMs <= FRESH_MS && Math.abs(this.#now() - this.#record.atMs - ageMs) <= JUMP_MS;
   }
 
   readonly take = (relayMs: number): void => {
