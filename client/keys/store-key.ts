@@ -20,6 +20,16 @@ export class StoreKey {
     return encrypt(this.#cipherKey, context, plaintext, random);
   }
 
+  /**
+   * Gives the same bytes for the same context and plaintext. The nonce is an HMAC of both under a key of its own, as in
+   * SIV, so it comes again for other plaintext no more often than a random one would.
+   */
+  encryptRepeatably(context: string, plaintext: Uint8Array): Uint8Array {
+    const mac = createHmac('sha256', deriveKey(this.#secret, `nonce ${this.#storeId}`));
+    const nonce = mac.update(`${context}\0`).update(plaintext).digest();
+    return this.encrypt(context, plaintext, (length) => nonce.subarray(0, length));
+  }
+
   decrypt(context: string, bytes: Uint8Array): Uint8Array | undefined {
     return decrypt(this.#cipherKey, context, bytes);
   }

@@ -1,12 +1,15 @@
 // Moves a checkpoint between a scratch file and the relay. Each piece is compressed and encrypted by itself, so a few
 // travel at a time and memory does not grow with the database. The file is opened with `fs`: never pass a live database.
-import { createReadStream, createWriteStream } from 'node:fs';
-import { rm, stat } from 'node:fs/promises';
-import { pipeline } from 'node:stream/promises';
+//
+// A piece always makes the same chunk, so a transfer resumes with no record of its own: an upload skips the chunks that
+// the relay holds, and a download keeps the pieces whose chunks have the hashes that the manifest names.
+import { constants, createReadStream } from 'node:fs';
+import { type FileHandle, open, rm, stat } from 'node:fs/promises';
 import type { Cursor } from '../../protocol/cursor.ts';
 import type { ChunkRef } from '../../protocol/entry.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
 import { type Manifest, signManifest } from '../../protocol/manifest.ts';
+import type { StoreKey } from '../keys/store-key.ts';
 import { inParallel } from '../transport/in-parallel.ts';
 import type { StoreClient } from '../transport/store-client.ts';
 import type { Abortable } from '../transport/transport.ts';
@@ -19,8 +22,17 @@ export interface TransferOptions extends Abortable {
   readonly progress?: ((doneBytes: number, totalBytes: number) => void) | undefined;
 }
 
-const contextOf = ({ seq }: Cursor, index: number) => `checkpoint ${seq} ${index}`;
+export interface DownloadOptions extends TransferOptions {
+  /** Of the checkpoint to fetch; the newest by default. */
+  readonly seq?: number | undefined;
+}
+
+const contextOf = ({ hash }: Cursor, index: number) => `checkpoint ${hash} ${index}`;
 const damaged = (fault: string) => new TidemarkError('bad-checkpoint', `The checkpoint is refused: ${fault}.`);
+
+async function chunkOf(key: StoreKey, cursor: Cursor, index: number, piece: Uint8Array): Promise<Uint8Array> {
+  return key.encryptRepeatably(contextOf(cursor, index), await compressOffThread(piece));
+}
 
 function fileError(path: string, error: unknown): unknown {
   const { code, syscall } = error as NodeJS.ErrnoException;
@@ -29,9 +41,12 @@ function fileError(path: string, error: unknown): unknown {
   return new TidemarkError(kind, `The checkpoint's file ${path} can't be used (${code}).`, { cause: error });
 }
 
-export async function requireManifest(client: StoreClient, options: Abortable): Promise<Manifest> {
-  const manifest = await client.getManifest(options);
-  if (!manifest) throw new TidemarkError('no-checkpoint', 'The store has no checkpoint yet.');
+export async function requireManifest(client: StoreClient, options: DownloadOptions): Promise<Manifest> {
+  const { seq } = options;
+  const manifest = await client.getManifest(options, seq);
+  if (!manifest) throw new TidemarkError('no-checkpoint', `The store has no checkpoint ${seq ? `at ${seq}` : 'yet'}.`);
+  if (seq !== undefined && manifest.cursor.seq !== seq)
+    throw damaged(`it stands at ${manifest.cursor.seq}, not ${seq}`);
   return manifest;
 }
 
@@ -41,7 +56,7 @@ export async function putCheckpoint(
   cursor: Cursor,
   options: TransferOptions,
 ): Promise<void> {
-  const { identity, membership, client, random } = actor;
+  const { identity, membership, client } = actor;
   // A device that was revoked a moment ago must not be able to read it.
   await refresh(actor, options);
   const key = membership.newestKey;
@@ -58,9 +73,9 @@ export async function putCheckpoint(
     }
   }
   async function upload([index, piece]: [number, Uint8Array]) {
-    const chunk = key.encrypt(contextOf(cursor, index), await compressOffThread(piece), random);
+    const chunk = await chunkOf(key, cursor, index, piece);
     const ref = chunkRefOf(chunk);
-    await client.putChunk(ref, chunk, options);
+    if (!(await client.hasChunk(ref, options))) await client.putChunk(ref, chunk, options);
     return { ref, length: piece.length };
   }
 
@@ -80,55 +95,73 @@ export async function putCheckpoint(
   await client.putManifest(signManifest(membership.storeId, fields, signer), options);
 }
 
-/** `oldestSeq` is that of a checkpoint that is known to exist. A failure leaves no file behind. */
+async function fill(file: FileHandle, actor: Actor, manifest: Manifest, options: TransferOptions): Promise<void> {
+  const { cursor, plainLength, chunks } = manifest;
+  const key = actor.membership.key(manifest.epoch);
+  const { size: heldBytes } = await file.stat();
+
+  async function pieceAt([index, ref]: [number, ChunkRef]): Promise<{ piece: Uint8Array; isHeld: boolean }> {
+    const start = index * PIECE_BYTES;
+    const length = Math.min(PIECE_BYTES, plainLength - start);
+    if (start + length <= heldBytes) {
+      const { buffer: piece } = await file.read(Buffer.alloc(length), 0, length, start);
+      if (chunkRefOf(await chunkOf(key, cursor, index, piece)).hash === ref.hash) return { piece, isHeld: true };
+    }
+    const chunk = await actor.client.getChunk(ref, options);
+    if (!chunk) throw damaged(`chunk ${index} does not match its hash`);
+    const compressed = key.decrypt(contextOf(cursor, index), chunk);
+    if (!compressed) throw damaged(`chunk ${index} does not decrypt`);
+    const piece = await decompressOffThread(compressed, length);
+    if (!piece) throw damaged(`chunk ${index} does not inflate to its declared size`);
+    return { piece, isHeld: false };
+  }
+
+  const digest = key.digest();
+  let doneBytes = 0;
+  options.progress?.(0, plainLength);
+  for await (const { piece, isHeld } of inParallel(chunks.entries(), pieceAt)) {
+    digest.update(piece);
+    // A write is short when the disk fills up, and the next one says so.
+    for (let at = 0; !isHeld && at < piece.length; ) {
+      at += (await file.write(piece, at, piece.length - at, doneBytes + at)).bytesWritten;
+    }
+    doneBytes += piece.length;
+    options.progress?.(doneBytes, plainLength);
+  }
+  if (digest.digest('hex') !== manifest.digest) throw damaged('its contents do not match its digest');
+  await file.truncate(plainLength);
+}
+
+/**
+ * `knownSeq` is that of a checkpoint that is known to exist. An interruption leaves the file for the next call to go on
+ * with; a checkpoint that is refused leaves none.
+ */
 export async function getCheckpoint(
   actor: Actor,
   path: string,
-  oldestSeq: number,
-  options: TransferOptions,
+  knownSeq: number,
+  options: DownloadOptions,
 ): Promise<Cursor> {
   const { membership, client } = actor;
   const manifest = await requireManifest(client, options);
   // The members come second, so that they include all that the manifest refers to.
   await refresh(actor, options);
-  membership.roster.checkManifest(manifest);
+  const { roster } = membership;
   const { cursor, plainLength, chunks } = manifest;
-  const neededSeq = Math.max(oldestSeq, membership.roster.horizon);
+  if (options.seq !== undefined && options.seq < roster.horizon) {
+    throw new TidemarkError('below-horizon', `The checkpoint at ${options.seq} is below the horizon.`);
+  }
+  roster.checkManifest(manifest);
+  const neededSeq = Math.max(options.seq ?? knownSeq, roster.horizon);
   if (cursor.seq < neededSeq) {
     throw new TidemarkError('old-checkpoint', `The relay serves the checkpoint at ${cursor.seq}, not ${neededSeq}.`);
   }
   if (chunks.length !== Math.ceil(plainLength / PIECE_BYTES)) throw damaged('its chunks do not add up to its size');
-  const key = membership.key(manifest.epoch);
-
-  async function download([index, ref]: [number, ChunkRef]): Promise<Uint8Array> {
-    const chunk = await client.getChunk(ref, options);
-    if (!chunk) throw damaged(`chunk ${index} does not match its hash`);
-    const compressed = key.decrypt(contextOf(cursor, index), chunk);
-    if (!compressed) throw damaged(`chunk ${index} does not decrypt`);
-    const piece = await decompressOffThread(compressed, Math.min(PIECE_BYTES, plainLength - index * PIECE_BYTES));
-    if (!piece) throw damaged(`chunk ${index} does not inflate to its declared size`);
-    return piece;
-  }
-  async function* pieces(): AsyncGenerator<Uint8Array> {
-    const digest = key.digest();
-    let doneBytes = 0;
-    options.progress?.(0, plainLength);
-    for await (const piece of inParallel(chunks.entries(), download)) {
-      digest.update(piece);
-      yield piece;
-      doneBytes += piece.length;
-      options.progress?.(doneBytes, plainLength);
-    }
-    if (digest.digest('hex') !== manifest.digest) throw damaged('its contents do not match its digest');
-  }
-
-  const file = createWriteStream(path, { mode: 0o600 });
   try {
-    await pipeline(pieces, file);
+    const file = await open(path, constants.O_RDWR | constants.O_CREAT, 0o600);
+    await fill(file, actor, manifest, options).finally(() => file.close());
   } catch (error) {
-    // The stream may still be creating the file.
-    if (!file.closed) await new Promise<void>((resolve) => file.once('close', resolve));
-    await rm(path, { force: true });
+    if (error instanceof TidemarkError && error.kind === 'bad-checkpoint') await rm(path, { force: true });
     throw fileError(path, error);
   }
   return cursor;

@@ -54,10 +54,13 @@ export async function holderFields(identity: Identity, key: StoreKey, name: stri
   return { signingKey: signer.publicKey, agreementKey, grant: await key.grantTo(agreementKey), label };
 }
 
-/** Appends the entry that `build` makes from the newest members, and builds it again if they change meanwhile. */
+/**
+ * Appends the entry that `build` makes from the newest members, and builds it again if they change meanwhile.
+ * `build` gives `undefined` if they show that nothing is left to do.
+ */
 export async function appendEntry(
   actor: Actor,
-  build: (signedBy: SignedBy, key: StoreKey) => Promise<EntryFields> | EntryFields,
+  build: (signedBy: SignedBy, key: StoreKey) => Promise<EntryFields | undefined> | EntryFields | undefined,
   options: Abortable,
   from = 0,
 ): Promise<void> {
@@ -66,6 +69,7 @@ export async function appendEntry(
     await refresh(actor, options, from);
     const key = membership.newestKey;
     const fields = await build({ signer: identity.signer.id, epoch: key.epoch, atMs: client.endpoint.relayNow() }, key);
+    if (!fields) return;
     const answer = await client.append([signEntry(membership.storeId, fields, identity.signer).bytes], options);
     const hasMoved = answer.refusal?.kind === 'old-key' || answer.refusal?.kind === 'roster-moved';
     if (!hasMoved || tries === MAX_TRIES) return requireAccepted(answer, 1);
@@ -133,6 +137,17 @@ export async function revoke(actor: Actor, device: string, options: Abortable): 
 /** With `null`, the device retires itself. */
 export function retire(actor: Actor, replica: string | null, options: Abortable): Promise<void> {
   return appendEntry(actor, (signedBy) => ({ type: 'retire', ...signedBy, replica }), options);
+}
+
+export async function moveHorizon(actor: Actor, seq: number, options: Abortable): Promise<void> {
+  const { roster } = actor.membership;
+  const build = (signedBy: SignedBy) =>
+    roster.horizon < seq ? { type: 'horizon' as const, ...signedBy, seq } : undefined;
+  const refusal = await appendEntry(actor, build, options).catch((error: unknown) => error);
+  // Another owner may have moved it further meanwhile, which the relay answers with a refusal.
+  await refresh(actor, options);
+  if (roster.horizon >= seq) return;
+  throw refusal ?? new TidemarkError('membership', 'The relay accepted the horizon, but withholds it.');
 }
 
 /** Ephemeral devices that have left are not listed: a fleet leaves thousands. */

@@ -6,16 +6,18 @@ import { connect } from '../transport/connect.ts';
 import { HttpTransport } from '../transport/http-transport.ts';
 import type { Abortable, LiveTransport, Transport } from '../transport/transport.ts';
 import { type Actor, refresh } from './actor.ts';
-import { getCheckpoint, putCheckpoint, type TransferOptions } from './checkpoint.ts';
+import { type DownloadOptions, getCheckpoint, putCheckpoint, type TransferOptions } from './checkpoint.ts';
 import {
   type DeviceInfo,
   type InviteOptions,
   invite,
   listDevices,
+  moveHorizon,
   type Revocation,
   retire,
   revoke,
 } from './devices.ts';
+import { freshActor } from './fresh.ts';
 import type { MemberRecord } from './membership.ts';
 import { type Packed, type PackFields, pack, type Unpacked, unpack } from './segment.ts';
 import { Trail } from './trail.ts';
@@ -49,6 +51,16 @@ export class Member {
 
   get ephemeral(): boolean {
     return this.#actor.membership.roster.devices.get(this.deviceId)?.ephemeral ?? false;
+  }
+
+  get isOwner(): boolean {
+    const device = this.#actor.membership.roster.devices.get(this.deviceId);
+    return device?.role === 'owner' && device.status === 'active';
+  }
+
+  /** The newest horizon that is known here, or 0. Its entry may be past the replica's cursor. */
+  get horizon(): number {
+    return this.#actor.membership.roster.horizon;
   }
 
   /** The key epoch that `pack` uses. The relay refuses a segment of an older one as `old-key`. */
@@ -101,17 +113,36 @@ export class Member {
     return connect(this.#actor.client, replica, options);
   }
 
-  /** Uploads a scratch file as the stream's state at `cursor`. */
+  /** Uploads a scratch file as the stream's state at `cursor`. Run again, it skips what the relay holds. */
   async putCheckpoint(path: string, cursor: Cursor, options: TransferOptions = {}): Promise<void> {
     await putCheckpoint(this.#actor, path, cursor, options);
     this.#checkpointSeq = Math.max(this.#checkpointSeq, cursor.seq);
   }
 
-  /** Downloads the newest checkpoint into a scratch file. Store `membership()` with it, read after this call. */
-  async getCheckpoint(path: string, options: TransferOptions = {}): Promise<Cursor> {
+  /**
+   * Downloads a checkpoint into a scratch file, and keeps the pieces that are there already. Store `membership()` with
+   * it, read after this call.
+   */
+  async getCheckpoint(path: string, options: DownloadOptions = {}): Promise<Cursor> {
     const cursor = await getCheckpoint(this.#actor, path, this.#checkpointSeq, options);
-    this.#checkpointSeq = cursor.seq;
+    this.#checkpointSeq = Math.max(this.#checkpointSeq, cursor.seq);
     return cursor;
+  }
+
+  /** Of the oldest checkpoint that the stream can be read from. It follows from signed entries, not the relay's word. */
+  async oldestCheckpointSeq(options: Abortable = {}): Promise<number> {
+    await this.refresh(options);
+    return Math.max(this.horizon, 1);
+  }
+
+  /** Lets the relay drop all below the checkpoint at `seq`, which this owner has verified. */
+  moveHorizon(seq: number, options: Abortable = {}): Promise<void> {
+    return moveHorizon(this.#actor, seq, options);
+  }
+
+  /** An independent member for the same device, with all the membership entries that the relay has now. */
+  async fresh(options: Abortable = {}): Promise<Member> {
+    return new Member(await freshActor(this.#actor, options), this.#folder, this.#checkpointSeq);
   }
 
   invite(options: InviteOptions = {}): Promise<string> {
@@ -134,6 +165,11 @@ export class Member {
     return revoke(this.#actor, device, options);
   }
 
+  /** Takes one of this device's replicas off the relay's list. An ephemeral device's go when the device does. */
+  async retireReplica(replica: string, options: Abortable = {}): Promise<void> {
+    if (!this.ephemeral) await retire(this.#actor, replica, options);
+  }
+
   /** Takes this device out of the store for good and deletes its keys, as an ephemeral one does when it closes. */
   async retire(options: Abortable = {}): Promise<void> {
     try {
@@ -141,6 +177,11 @@ export class Member {
     } catch (error) {
       if (!(error instanceof TidemarkError && (error.kind === 'retired' || error.kind === 'revoked'))) throw error;
     }
-    await this.#folder.removeDevice(this.storeId, this.deviceId);
+    await this.forget();
+  }
+
+  /** Deletes this device's key file, and tells the relay nothing. */
+  forget(): Promise<void> {
+    return this.#folder.removeDevice(this.storeId, this.deviceId);
   }
 }

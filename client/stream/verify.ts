@@ -44,6 +44,8 @@ interface Placed {
 export interface VerifiedMember extends Placed {
   readonly type: 'member';
   readonly bytes: Uint8Array;
+  /** Set if the entry moves the horizon: the `seq` that it moves to. */
+  readonly horizon?: number;
 }
 
 export interface VerifiedSegment extends Placed {
@@ -228,7 +230,13 @@ export async function verify(
         heldBytes += plaintext?.length ?? 0;
         entries.push({ type: 'segment', seq, cursor, header: headerOf(entry), hash: entry.hash, plaintext });
       } else {
-        entries.push({ type: 'member', seq, cursor, bytes: entry.bytes });
+        entries.push({
+          type: 'member',
+          seq,
+          cursor,
+          bytes: entry.bytes,
+          ...(entry.type === 'horizon' && { horizon: entry.seq }),
+        });
       }
     }
   } catch (error) {

@@ -73,10 +73,10 @@ export class StoreClient {
     await this.#call(routes.putCheckpoint(this.storeId), signal, manifest.bytes);
   }
 
-  /** The newest checkpoint's manifest, not yet checked, or `undefined` if the store has none. */
-  async getManifest({ signal }: Abortable): Promise<Manifest | undefined> {
+  /** The manifest at `seq` or else the newest, not yet checked, or `undefined` if the store has none. */
+  async getManifest({ signal }: Abortable, seq?: number): Promise<Manifest | undefined> {
     try {
-      return decodeManifest(this.storeId, await this.#call(routes.getCheckpoint(this.storeId), signal));
+      return decodeManifest(this.storeId, await this.#call(routes.getCheckpoint(this.storeId, seq), signal));
     } catch (error) {
       if (error instanceof TidemarkError && error.kind === 'no-checkpoint') return undefined;
       throw error;
