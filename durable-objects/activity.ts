@@ -2,9 +2,9 @@
 import { eq } from 'drizzle-orm';
 import { TidemarkError } from '../protocol/errors.ts';
 import { EPHEMERAL_IDLE_MS, MAX_REPLICAS } from '../protocol/limits.ts';
-import type { Roster } from '../protocol/roster.ts';
 import { contacts } from './schema.ts';
 import type { Database, Replica, SqlStorage } from './sql-storage.ts';
+import type { Store } from './store.ts';
 
 const BURST_SECONDS = 20;
 
@@ -22,16 +22,16 @@ export class Activity {
   traffic = noTraffic();
   readonly #db: Database;
   readonly #storage: SqlStorage;
-  readonly #roster: Roster;
+  readonly #store: Store;
   readonly #perSecond: number;
   /** A token bucket for each sender. */
   readonly #senders = new Map<string, { tokens: number; atMs: number; saved: boolean }>();
   readonly #unsaved = new Map<string, Replica>();
 
-  constructor(db: Database, storage: SqlStorage, roster: Roster, requestsPerSecond: number) {
+  constructor(db: Database, storage: SqlStorage, store: Store, requestsPerSecond: number) {
     this.#db = db;
     this.#storage = storage;
-    this.#roster = roster;
+    this.#store = store;
     this.#perSecond = requestsPerSecond;
   }
 
@@ -79,7 +79,9 @@ export class Activity {
     for (const replica of this.#unsaved.values()) if (this.#mayRecord(replica)) this.#storage.saveReplica(replica);
     this.#unsaved.clear();
     for (const [device, sender] of this.#senders) {
-      if (!sender.saved && this.#roster.devices.get(device)?.ephemeral) this.#saveContact(device, sender.atMs);
+      const { ephemeral, status } = this.#store.roster.devices.get(device) ?? {};
+      if (status === 'retired') this.#senders.delete(device);
+      else if (ephemeral && !sender.saved) this.#saveContact(device, sender.atMs);
       sender.saved = true;
     }
   }
@@ -94,18 +96,16 @@ export class Activity {
         .map(({ device, atMs }) => [device, atMs]),
     );
     const deadlines = new Map<string, number>();
-    for (const { id, ephemeral, status } of this.#roster.devices.values()) {
-      if (!ephemeral) continue;
+    for (const { id, ephemeral, status } of this.#store.roster.devices.values()) {
+      if (!ephemeral || status !== 'active') continue;
       const atMs = seen.get(id);
-      if (status !== 'active') {
-        if (atMs !== undefined) this.#db.delete(contacts).where(eq(contacts.device, id)).run();
-        continue;
-      }
       // A deploy drops sockets without a word, so an open one is written down well before its device would lapse.
       const renew = atMs === undefined || (connected.has(id) && nowMs - atMs >= EPHEMERAL_IDLE_MS / 4);
       if (renew) this.#saveContact(id, nowMs);
       deadlines.set(id, (renew ? nowMs : atMs) + EPHEMERAL_IDLE_MS / (connected.has(id) ? 2 : 1));
     }
+    for (const id of seen.keys())
+      if (!deadlines.has(id)) this.#db.delete(contacts).where(eq(contacts.device, id)).run();
     return deadlines;
   }
 
@@ -119,7 +119,7 @@ export class Activity {
 
   /** A replica that only reads is listed too, unless it is another device's or a retired one. */
   #mayRecord({ id, device }: Replica): boolean {
-    if (this.#roster.devices.get(device)?.status !== 'active') return false;
+    if (this.#store.roster.devices.get(device)?.status !== 'active') return false;
     const known = this.#storage.replicas.get(id);
     if (known) return known.device === device;
     return this.#storage.replicas.size < MAX_REPLICAS / 2 && !this.#storage.chainHead(id);

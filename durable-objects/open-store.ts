@@ -64,13 +64,15 @@ export class OpenStore {
     this.settings = new Settings(this.db, Number(env.RETENTION_DAYS) * 86_400_000);
     this.storage = new SqlStorage(this.settings.store, ctx.storage, this.db);
     this.store = new Store(this.settings.store, this.storage, this.settings, now);
-    this.activity = new Activity(this.db, this.storage, this.store.roster, Number(env.DEVICE_REQUESTS_PER_SECOND));
+    this.activity = new Activity(this.db, this.storage, this.store, Number(env.DEVICE_REQUESTS_PER_SECOND));
     this.sockets = new Sockets(
       this.store,
       {
         request: (device) => this.#count(device),
         append: (device, frame) => this.append(device, frame),
-        sent: ({ replica, device, sentSeq }, bytes) => this.sent(device, replica, sentSeq ?? 0, bytes),
+        // An open socket knows its own position, so pushing to a replica that is already listed writes no row.
+        sent: ({ replica, device, sentSeq }, bytes) =>
+          this.sent(device, replica && !this.storage.replicas.has(replica) ? replica : null, sentSeq ?? 0, bytes),
       },
       now,
     );
@@ -87,10 +89,9 @@ export class OpenStore {
   }
 
   append(sender: string, frame: Up<'append'>): Down<'appended'> {
-    const { head, roster } = this.store;
-    const rosterSeq = roster.seq;
+    const { head } = this.store;
     const answer = this.store.append(sender, frame);
-    const members = roster.seq === rosterSeq ? 0 : [...this.storage.membersAfter(rosterSeq, 0)].length;
+    const members = this.store.roster.seq > head ? [...this.storage.membersAfter(head, 0)].length : 0;
     this.activity.traffic.segments += answer.head - head - members;
     this.activity.traffic.bytesIn += totalBytes(frame.entries);
     return answer;
@@ -142,7 +143,7 @@ export class OpenStore {
   describe(): StoreState {
     this.activity.save();
     const { head, bytes, roster, id: store } = this.store;
-    const live = new Set(this.sockets.subscriptions.values().map(({ replica }) => replica));
+    const live = new Map(this.sockets.subscriptions.values().map(({ replica, sentSeq }) => [replica, sentSeq]));
     const newest = this.storage.checkpointAt(this.storage.checkpointSeq);
     const chunks = newest ? decodeManifest(store, newest.manifest).chunks : [];
     const devices = [...roster.devices.values()].filter(({ ephemeral, status }) => !ephemeral || status !== 'retired');
@@ -166,8 +167,8 @@ export class OpenStore {
       replicas: [...this.storage.replicas.values()].map(({ id, device, cursorSeq, lastContactMs }) => ({
         id,
         device,
-        lag: head - cursorSeq,
-        lastContactMs,
+        lag: head - (live.get(id) ?? cursorSeq),
+        lastContactMs: live.has(id) ? Date.now() : lastContactMs,
         live: live.has(id),
       })),
     };

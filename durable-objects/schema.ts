@@ -36,6 +36,9 @@ export const entries = sqliteTable(
 /** Which entries are membership entries. `gone_seq` is set where a later joiner can do without the entry. */
 export const members = sqliteTable('members', { seq: integer().primaryKey(), goneSeq: integer('gone_seq') });
 
+/** The ephemeral devices whose membership entries are marked as gone. */
+export const goneDevices = sqliteTable('gone_devices', { id: text().primaryKey() });
+
 export const replicas = sqliteTable('replicas', {
   id: text().primaryKey(),
   device: text().notNull(),

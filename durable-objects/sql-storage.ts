@@ -7,7 +7,7 @@ import { asBuffer, fromHex, toHex } from '../protocol/codec.ts';
 import { type Cursor, START } from '../protocol/cursor.ts';
 import { type ChunkRef, decodeEntry, type Entry, type Segment } from '../protocol/entry.ts';
 import type { Manifest } from '../protocol/manifest.ts';
-import { checkpoints, chunks, members, replicas, settings } from './schema.ts';
+import { checkpoints, chunks, goneDevices, members, replicas, settings } from './schema.ts';
 import { ENTRY_OVERHEAD_BYTES, type Storage, type StoredCheckpoint } from './storage.ts';
 
 export type Database = DrizzleSqliteDODatabase;
@@ -143,8 +143,13 @@ export class SqlStorage implements Storage {
     for (const [seq, bytes] of rows.raw<[number, ArrayBuffer]>()) yield { seq, bytes: new Uint8Array(bytes) };
   }
 
-  markGone(seqs: number[], goneSeq: number): void {
-    this.#db.update(members).set({ goneSeq }).where(inArray(members.seq, seqs)).run();
+  markGone(id: string, seqs: [number, number]): void {
+    this.#db.update(members).set({ goneSeq: seqs[1] }).where(inArray(members.seq, seqs)).run();
+    this.#db.insert(goneDevices).values({ id }).run();
+  }
+
+  isGone(id: string): boolean {
+    return this.#rows('SELECT 1 FROM gone_devices WHERE id = ?', id).length > 0;
   }
 
   addReplica(id: string, device: string, nowMs: number): void {

@@ -29,7 +29,9 @@ export interface Storage extends StreamView {
 
   /** The membership entries after `seq`, without those that were gone by `from`. */
   membersAfter(seq: number, from: number): Iterable<{ seq: number; bytes: Uint8Array }>;
-  markGone(seqs: number[], goneSeq: number): void;
+  /** `seqs` are those of the device's join and of its retirement, which is when it was gone. */
+  markGone(device: string, seqs: [number, number]): void;
+  isGone(device: string): boolean;
 
   /** The replicas that count against the limit, each with its device. */
   readonly replicas: ReadonlyMap<string, { readonly device: string }>;

@@ -1,6 +1,6 @@
 // One store's rules, with no Workers API in them, so that the simulator's relay runs the same code as the object.
 import { judgeMember, judgeSegment, requireChunks, requireCursor } from '../protocol/append.ts';
-import { authenticate, type SignedRequest } from '../protocol/auth.ts';
+import { authenticate, parseAuthorization, type SignedRequest } from '../protocol/auth.ts';
 import { totalBytes } from '../protocol/codec.ts';
 import { advance, type Cursor } from '../protocol/cursor.ts';
 import {
@@ -18,6 +18,7 @@ import { MAX_BATCH_BYTES, MAX_PAGE_ENTRIES, MAX_REPLICAS, PAGE_BYTES } from '../
 import { decodeManifest } from '../protocol/manifest.ts';
 import { toRefusal } from '../protocol/refusal.ts';
 import { Roster, requireActive } from '../protocol/roster.ts';
+import { keyId } from '../protocol/signing.ts';
 import { ENTRY_OVERHEAD_BYTES, type Storage } from './storage.ts';
 
 /** An object holds 10 GB, and must keep room to delete in. */
@@ -55,19 +56,22 @@ function takePage<T>(items: Iterable<T>, lengthOf: (item: T) => number): { taken
 
 export class Store {
   readonly id: string;
-  readonly roster = new Roster();
   readonly #storage: Storage;
   readonly #policy: Policy;
   readonly #now: () => number;
+  #roster: Roster;
 
   constructor(id: string, storage: Storage, policy: Policy, now: () => number) {
     this.id = id;
     this.#storage = storage;
     this.#policy = policy;
     this.#now = now;
-    for (const { seq, bytes } of storage.membersAfter(0, 0)) {
-      this.roster.apply(seq, decodeEntry(id, bytes) as MemberEntry, { trusted: true });
-    }
+    this.#roster = this.#fold(storage.head.seq);
+  }
+
+  /** It may lack the ephemeral devices that are gone, so that waking costs the same after any number of them. */
+  get roster(): Roster {
+    return this.#roster;
   }
 
   get head(): number {
@@ -86,6 +90,7 @@ export class Store {
 
   /** Returns the id of the device or invite that signed the request. */
   authenticate(request: SignedRequest): string {
+    this.#recall(parseAuthorization(request.authorization).id);
     const { id } = authenticate(this.roster, request, this.#now());
     this.#requireAdmitted(id);
     return id;
@@ -193,6 +198,19 @@ export class Store {
     this.#storage.transaction(() => this.#insertMember(entry, fold));
   }
 
+  #fold(from: number): Roster {
+    const roster = new Roster();
+    for (const { seq, bytes } of this.#storage.membersAfter(0, from)) {
+      roster.apply(seq, decodeEntry(this.id, bytes) as MemberEntry, { trusted: true });
+    }
+    return roster;
+  }
+
+  /** A verdict on a device that is gone needs the whole roster, or it could differ from the replicas'. */
+  #recall(id: string): void {
+    if (!this.roster.devices.has(id) && this.#storage.isGone(id)) this.#roster = this.#fold(0);
+  }
+
   #requireAdmitted(sender: string): void {
     if (this.#policy.suspended) throw new TidemarkError('suspended', 'The store is suspended.');
     if (this.#policy.isBlocked(sender)) throw new TidemarkError('blocked', `Device ${sender} is blocked at the relay.`);
@@ -207,6 +225,8 @@ export class Store {
   }
 
   #appendOne(entry: Entry, sender: string, nowMs: number, headMoved: boolean): { seq: number; duplicate: boolean } {
+    if ('signingKey' in entry) this.#recall(keyId(entry.signingKey));
+    else if (entry.type === 'revoke') this.#recall(entry.device);
     const context = { stream: this.#storage, roster: this.roster, sender, nowMs };
     const verdict = entry.type === 'segment' ? judgeSegment(entry, context) : judgeMember(entry, context);
     if (typeof verdict === 'number') return { seq: verdict, duplicate: true };
@@ -263,7 +283,7 @@ export class Store {
     const device = this.roster.devices.get(id);
     // A single-use invite's join stays, since it is what shows that the invite is used.
     if (device?.status === 'retired' && device.ephemeral && this.roster.invites.get(device.invites[0])?.reusable) {
-      this.#storage.markGone([device.seq, this.head], this.head);
+      this.#storage.markGone(id, [device.seq, this.head]);
     }
   }
 }

@@ -30,7 +30,7 @@ const stampAndLog: MiddlewareHandler<App> = async (c, next) => {
   log('request', {
     requestId,
     method: c.req.raw.method,
-    route: routePath(c),
+    route: routePath(c, -1),
     store: STORE_IN_PATH.exec(c.req.path)?.[1],
     status,
     kind: c.error instanceof TidemarkError ? c.error.kind : undefined,

@@ -18,7 +18,7 @@ export async function buildBundle(root: string): Promise<Bundle> {
   const config = wrangler.unstable_readConfig({ config: join(root, 'wrangler.toml') });
   const { outputFiles } = await esbuild.build({
     absWorkingDir: root,
-    entryPoints: [String(config.main)],
+    entryPoints: ['worker/local.ts'],
     bundle: true,
     write: false,
     minify: true,

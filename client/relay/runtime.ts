@@ -3,6 +3,7 @@
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { DatabaseSync } from 'node:sqlite';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type * as Runtime from 'miniflare';
 import type { Bundle } from './bundle.ts';
 
@@ -20,6 +21,7 @@ export type Command = { launch: Launch } | { evict: string };
 export type Report = { url: string } | { failure: string } | { log: string } | { evicted: true };
 
 const LOCK_WAIT_MS = 3000;
+const DISPOSE_WAIT_MS = 2000;
 
 const report = (message: Report) => process.connected && process.send?.(message, undefined, undefined, () => {});
 
@@ -37,30 +39,14 @@ function lockFolder(data: string): void {
   }
 }
 
-async function migrate(runtime: Runtime.Miniflare, migrations: Bundle['migrations']): Promise<void> {
-  const db = await runtime.getD1Database('DIRECTORY');
-  const [, applied] = await db.batch([
-    db.prepare('CREATE TABLE IF NOT EXISTS d1_migrations (name TEXT PRIMARY KEY)'),
-    db.prepare('SELECT name FROM d1_migrations'),
-  ]);
-  const names = (applied.results as { name: string }[]).map(({ name }) => name);
-  if (names.some((name) => !migrations.some((known) => known.name === name))) {
-    throw new Error('its data was written by a newer release of Tidemark');
-  }
-  for (const { name, statements } of migrations.filter(({ name }) => !names.includes(name))) {
-    const record = db.prepare('INSERT INTO d1_migrations (name) VALUES (?)').bind(name);
-    await db.batch([...statements.map((statement) => db.prepare(statement)), record]);
-  }
-}
-
-/** Miniflare's front Worker is bypassed, which halves the cost of a request and keeps its debugging routes off the port. */
+/** Miniflare's front Worker is bypassed, which saves each request a hop and keeps its debugging routes off the port. */
 async function launch({ bundle, wrangler, port, data, vars, logs }: Launch): Promise<string> {
   lockFolder(data);
   const { Miniflare, convertV4MiniflareOptions }: typeof Runtime = createRequire(wrangler)('miniflare');
   workerName = String(bundle.options.name);
   const options = {
     ...bundle.options,
-    bindings: { ...bundle.options.bindings, ...vars },
+    bindings: { ...bundle.options.bindings, ...vars, MIGRATIONS: bundle.migrations },
     modules: true,
     script: bundle.script,
     host: '127.0.0.1',
@@ -72,8 +58,11 @@ async function launch({ bundle, wrangler, port, data, vars, logs }: Launch): Pro
   };
   miniflare = new Miniflare(convertV4MiniflareOptions(options as Parameters<typeof convertV4MiniflareOptions>[0]));
   await miniflare.ready;
-  await migrate(miniflare, bundle.migrations);
-  return (await miniflare.unsafeGetDirectURL()).origin;
+  const { origin } = await miniflare.unsafeGetDirectURL();
+  const health = await miniflare.dispatchFetch(`${origin}/health`);
+  const answer = await health.text();
+  if (!health.ok) throw new Error(answer);
+  return origin;
 }
 
 process.on('message', async (command: Command) => {
@@ -90,6 +79,7 @@ process.on('message', async (command: Command) => {
 });
 
 process.on('disconnect', async () => {
-  await miniflare?.dispose().catch(() => {});
+  // Should disposing hang, Miniflare's exit hook kills workerd.
+  await Promise.race([miniflare?.dispose().catch(() => {}), sleep(DISPOSE_WAIT_MS)]);
   process.exit();
 });

@@ -30,6 +30,10 @@ CREATE TABLE `entries` (
 );
 --> statement-breakpoint
 CREATE UNIQUE INDEX `entries_by_replica` ON `entries` (`replica`,`replica_seq`) WHERE replica IS NOT NULL;--> statement-breakpoint
+CREATE TABLE `gone_devices` (
+	`id` text PRIMARY KEY NOT NULL
+);
+--> statement-breakpoint
 CREATE TABLE `members` (
 	`seq` integer PRIMARY KEY NOT NULL,
 	`gone_seq` integer

@@ -6,7 +6,7 @@ import { CLOSE_REFUSED, type Page, PING, PONG } from '../../protocol/frames.ts';
 import { ZERO_HASH } from '../../protocol/ids.ts';
 import { MAX_FRAME_BYTES, MAX_INLINE_BYTES, SOCKET_WINDOW_BYTES } from '../../protocol/limits.ts';
 import { WireDevice } from '../support/wire-device.ts';
-import { relay, runAlarm, stubOf, TestSocket } from './worker.ts';
+import { detailOf, relay, runAlarm, stubOf, TestSocket } from './worker.ts';
 
 test('a segment goes down to every socket, its author included, whether it came by socket or by HTTP', async () => {
   const owner = await WireDevice.found(relay);
@@ -108,4 +108,12 @@ test.each<[string, string, (socket: TestSocket) => void]>([
   send(socket);
   expect(await socket.next('refused')).toMatchObject({ refusal: { kind } });
   expect(await socket.closed).toBe(CLOSE_REFUSED);
+});
+
+test("a connected replica is listed as live, at its socket's position", async () => {
+  const owner = await WireDevice.found(relay);
+  await TestSocket.live(owner);
+  await runAlarm(owner);
+  await owner.append(...owner.segments(3));
+  expect((await detailOf(owner)).replicas).toMatchObject([{ id: owner.replica, live: true, lag: 0 }]);
 });

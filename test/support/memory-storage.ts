@@ -12,6 +12,7 @@ export class MemoryStorage implements Storage {
     chains: new Map<string, { seq: number; segment: Segment }[]>(),
     /** From a membership entry's `seq` to the `seq` by which it was gone. */
     members: new Map<number, number>(),
+    goneDevices: new Set<string>(),
     replicas: new Map<string, { device: string }>(),
     chunkLengths: new Map<string, number>(),
     /** What the relay keeps in R2. */
@@ -76,8 +77,13 @@ export class MemoryStorage implements Storage {
     }
   }
 
-  markGone(seqs: number[], goneSeq: number) {
-    for (const seq of seqs) this.state.members.set(seq, goneSeq);
+  markGone(device: string, seqs: [number, number]) {
+    for (const seq of seqs) this.state.members.set(seq, seqs[1]);
+    this.state.goneDevices.add(device);
+  }
+
+  isGone(device: string) {
+    return this.state.goneDevices.has(device);
   }
 
   addReplica(replica: string, device: string) {

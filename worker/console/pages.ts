@@ -56,7 +56,7 @@ export function storesPage(account: Account, stores: StoreSummary[], next: strin
     'Stores',
     html`<h1>Stores</h1>
       <p><bdi>${account.name}</bdi> · ${formatCount(account.stores)} of ${formatCount(account.maxStores)} stores ·
-        ${formatBytes(account.bytes)} of ${formatBytes(account.maxAccountBytes)}</p>
+        ${formatBytes(account.bytes)} of ${formatBytes(account.maxAccountBytes)} · as of each store's last report</p>
       ${table(['Store', 'Head', 'Size', 'State', 'Created'], rows, 'No stores yet. `tidemark init` makes one.')}
       ${next && html`<p><a href="/console?after=${next}">Next page</a></p>`}`,
   );

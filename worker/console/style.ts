@@ -28,7 +28,9 @@ dl { display: grid; grid-template-columns: repeat(auto-fit, minmax(14rem, 1fr));
 dl > div { padding: .75rem 1rem; }
 dd { margin: 0; font-size: 1.1rem; }
 meter { width: 5rem; margin-right: .5rem; }
-svg { display: block; width: 100%; min-width: 40rem; }
+/* On a narrow screen the chart scrolls, and starts at its newest end. */
+.card:has(svg) { direction: rtl; }
+svg { direction: ltr; display: block; width: 100%; min-width: 40rem; }
 svg text { fill: var(--soft); font-size: 12px; }
 svg line { stroke: var(--line); }
 .in { fill: var(--in); } .out { fill: var(--out); } .bad { color: var(--bad); }

@@ -1,5 +1,5 @@
 // Declares a route once: its zod schemas check the request, and describe it in the OpenAPI document.
-import type { OpenAPIHono, RouteConfig, ZodRequestBody } from '@hono/zod-openapi';
+import type { OpenAPIHono, RouteConfig } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import * as z from 'zod';
 import { errorBody } from '../../protocol/accounts-api.ts';
@@ -28,7 +28,9 @@ type Parsed<S, K extends string> = S extends Record<K, infer T extends z.ZodType
 /** The path's parameters, the query and the JSON body in one object. */
 export type Input<S> = Parsed<S, 'params'> & Parsed<S, 'query'> & Parsed<S, 'body'>;
 
-function content(shape: z.ZodType | string): ZodRequestBody & { description: string } {
+type Content = NonNullable<NonNullable<RouteConfig['request']>['body']> & { description: string };
+
+function content(shape: z.ZodType | string): Content {
   return typeof shape === 'string'
     ? { description: shape, content: { [BINARY]: { schema: { type: 'string', format: 'binary' } as const } } }
     : { description: 'JSON', content: { 'application/json': { schema: shape } } };
