@@ -1,10 +1,12 @@
 // `npm run bench`. The exit status is 1 if Tidemark fails or delivers wrong rows, and not for a missed target.
 import { cpus, loadavg, totalmem } from 'node:os';
 import { resolve } from 'node:path';
-import { Command, InvalidArgumentError, Option } from 'commander';
+import { Argument, Command, InvalidArgumentError, Option } from 'commander';
 import { note } from './harness/figure.ts';
 import { DRIVERS } from './harness/sqlite.ts';
 import { installPeers, PEER_VERSIONS } from './peers/install.ts';
+import { SCENARIOS } from './scenarios/index.ts';
+import { describe, type ScenarioResult, showScenario, survey } from './scenarios/survey.ts';
 import { compare, showSideBySide } from './side-by-side/compare.ts';
 import { contenders, PEERS } from './side-by-side/contenders.ts';
 import { MEASURE_NAMES } from './side-by-side/measures.ts';
@@ -41,6 +43,13 @@ function someOf(flag: string, choices: readonly string[], orNone = false): Optio
   });
 }
 
+function addSize(text: string, sizes: Record<string, number>): Record<string, number> {
+  const [name, value] = text.split('=');
+  const known = new Set(Object.values(SCENARIOS).flatMap((scenario) => Object.keys(scenario.sizes)));
+  if (!known.has(name)) throw new InvalidArgumentError(`The sizes are ${[...known].join(', ')}.`);
+  return { ...sizes, [name]: count(value) };
+}
+
 function withCommonOptions(command: Command, repeats: number, timeoutSeconds: number): Command {
   return command
     .option('--repeats <n>', 'runs to take the median of', count, repeats)
@@ -74,6 +83,23 @@ withCommonOptions(program.command('compare', { isDefault: true }), 3, 120)
     if (!installed) for (const name of options.peers) results.failures[name] = 'it could not be installed';
     report(options, { versions: PEER_VERSIONS, ...results }, showSideBySide(results));
     if (all.some(({ name, kind }) => kind !== 'peer' && name in results.failures)) process.exitCode = 1;
+  });
+
+const catalogue = Object.entries(SCENARIOS).map(([name, { about, sizes }]) => `  ${describe(name, about, sizes)}`);
+
+withCommonOptions(program.command('wide'), 1, 1800)
+  .description('time Tidemark on other data, at other sizes, and through the CLI')
+  .addArgument(new Argument('[scenarios...]', 'all by default').choices(Object.keys(SCENARIOS)))
+  .addOption(someOf('--ways', [...DRIVERS, 'cli']))
+  .option('--scale <factor>', 'multiply every default size', positive, 1)
+  .option('--set <size=n>', 'set one size; it can be repeated', addSize, {})
+  .addHelpText('after', `\nScenarios:\n${catalogue.join('\n')}`)
+  .action(async (names: string[], options) => {
+    const scenarios: Record<string, ScenarioResult> = {};
+    for (const name of names.length > 0 ? names : Object.keys(SCENARIOS)) scenarios[name] = await survey(name, options);
+    const texts = Object.entries(scenarios).map(([name, result]) => showScenario(name, result));
+    report(options, { scenarios }, texts.join('\n\n'));
+    if (Object.values(scenarios).some(({ failures }) => Object.keys(failures).length > 0)) process.exitCode = 1;
   });
 
 await program.parseAsync();

@@ -31,7 +31,7 @@ export const open: Open = async ({ folder, url, variant, mode, changed }) => {
     insert: (batch) =>
       doc.transact(() => {
         for (const [id, ...values] of batch)
-          tasks.set(id, new Y.Map(values.map((value, i) => [COLUMNS[i + 1], value])));
+          tasks.set(id, new Y.Map<string | number>(values.map((value, i) => [COLUMNS[i + 1], value])));
       }),
     setVersion: (id, version) => void tasks.get(id)?.set('version', version),
     count: () => tasks.size,

@@ -1,0 +1,106 @@
+// The two ways to use Tidemark, behind one interface, so that a scenario runs through either.
+import { execFile, fork } from 'node:child_process';
+import { once } from 'node:events';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import { create, join, type OpenOptions, type Status, type Store, type SyncReport } from 'tidemark';
+import type { Database } from '../../harness/sqlite.ts';
+import { poll } from '../../harness/time.ts';
+
+export interface Syncer {
+  create(relay: string, apiKey: string): Promise<void>;
+  join(code: string): Promise<void>;
+  invite(): Promise<string>;
+  /** Throws if either side is refused. */
+  sync(): Promise<void>;
+  status(): Promise<Status>;
+  /** Resolves once connected, with a way to read the CPU time of the process that stays so. */
+  live(): Promise<() => Promise<NodeJS.CpuUsage>>;
+  close(): Promise<void>;
+}
+
+export function requireDone({ push, pull }: SyncReport): void {
+  for (const step of [push, pull]) if (step.status === 'refused') throw new Error(`${step.kind}: ${step.message}`);
+}
+
+export class Library implements Syncer {
+  store!: Store;
+  readonly #db: Database;
+  readonly #options: OpenOptions<Database>;
+
+  constructor(db: Database, options: OpenOptions<Database>) {
+    this.#db = db;
+    this.#options = options;
+  }
+
+  async create(relay: string, apiKey: string) {
+    this.store = await create(this.#db, { ...this.#options, relay, apiKey });
+  }
+
+  async join(code: string) {
+    this.store = await join(this.#db, code, this.#options);
+  }
+
+  invite = () => this.store.invite();
+  sync = () => this.store.sync().then(requireDone);
+  status = async () => this.store.status();
+  close = () => this.store.close();
+
+  async live() {
+    this.store.live();
+    await poll(() => this.store.status().connection.state === 'connected');
+    return async () => process.cpuUsage();
+  }
+}
+
+const BIN = fileURLToPath(new URL('../../../dist/client/cli/bin.js', import.meta.url));
+/** Plain JavaScript, so that the CLI does not load Node's TypeScript support for it. */
+const CPU_PROBE = `data:text/javascript,
+  process.on('message', () => process.send(process.cpuUsage())).on('disconnect', () => process.exit())`;
+
+export const runNode = (args: string[], env = process.env) => promisify(execFile)(process.execPath, args, { env });
+
+export class Cli implements Syncer {
+  readonly #path: string;
+  readonly #env: NodeJS.ProcessEnv;
+  #stopWatching = async () => {};
+
+  constructor(path: string, keys: string) {
+    this.#path = path;
+    this.#env = { ...process.env, TIDEMARK_HOME: keys };
+  }
+
+  async create(relay: string, apiKey: string) {
+    this.#env.TIDEMARK_API_KEY = apiKey;
+    await this.#run('init', '--relay', relay);
+  }
+
+  join = async (code: string) => void (await this.#run('join', code));
+  invite = () => this.#run('invite');
+  sync = async () => void (await this.#run('sync'));
+  status = async () => JSON.parse(await this.#run('status', '--json'));
+  close = () => this.#stopWatching();
+
+  async live() {
+    const execArgv = ['--import', CPU_PROBE];
+    const watcher = fork(BIN, ['sync', this.#path, '--watch', '--json'], { env: this.#env, execArgv, silent: true });
+    const exited = once(watcher, 'exit');
+    this.#stopWatching = async () => {
+      watcher.kill();
+      await exited;
+    };
+    let output = '';
+    watcher.stdout?.on('data', (text) => {
+      output += text;
+    });
+    await poll(() => output.includes('"connected"'));
+    return async () => {
+      watcher.send('cpu');
+      return (await once(watcher, 'message'))[0];
+    };
+  }
+
+  async #run(command: string, ...args: string[]): Promise<string> {
+    return (await runNode([BIN, command, this.#path, ...args], this.#env)).stdout.trim();
+  }
+}

@@ -1,0 +1,21 @@
+// Every scenario by name. A new feature gets a method in client/syncer.ts, a scenario, and a line here.
+import { billing } from './billing/billing.ts';
+import { growth } from './growth.ts';
+import { holds } from './holds.ts';
+import { idle } from './idle.ts';
+import { REBASES } from './rebase.ts';
+import type { Scenario } from './scenario.ts';
+import { tinySegments } from './tiny-segments.ts';
+import { WORKLOADS } from './workloads.ts';
+import { WRITER_SCENARIOS } from './writers.ts';
+
+export const SCENARIOS: Record<string, Scenario> = {
+  ...WORKLOADS,
+  'tiny-segments': tinySegments,
+  ...WRITER_SCENARIOS,
+  growth,
+  idle,
+  holds,
+  billing,
+  ...REBASES,
+};
