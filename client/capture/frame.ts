@@ -4,6 +4,7 @@
  * sees it. That id stands still while the handle holds the write lock, and has moved once it has committed.
  * `PRAGMA data_version` would not do: it also moves when a large transaction restarts the WAL.
  */
+import { TidemarkError } from '../../protocol/errors.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { type Driver, isOpen } from '../sqlite/handle.ts';
 import { lastLogId, valueColumns } from './log.ts';
@@ -19,6 +20,7 @@ export function tagOf(stamp: bigint): number {
 /** Frames the transactions of the application's handle. Make and close it only between transactions. */
 export class Framer {
   readonly #handle: Driver;
+  readonly #install: string;
   #tag: number;
   #advance = false;
   #closed = false;
@@ -39,18 +41,30 @@ export class Framer {
       return -((BigInt(this.#tag) << ID_BITS) | committed);
     });
     const values = valueColumns(width);
-    handle.exec(`
+    this.#install = `
       DROP TRIGGER IF EXISTS temp._tidemark_stamp;
       CREATE TEMP TRIGGER _tidemark_stamp BEFORE INSERT ON main._tidemark_log WHEN NEW.stamp >= 0 BEGIN
         INSERT INTO _tidemark_log(kind, day, stamp, ${values.join(', ')})
         VALUES (NEW.kind, NEW.day, _tidemark_stamp(), ${values.map((value) => `NEW.${value}`).join(', ')});
         SELECT RAISE(IGNORE);
-      END`);
+      END`;
+    handle.exec(this.#install);
   }
 
   /** The tag of the latest commits. Between transactions, the next ones get a new tag. */
   takeTag(betweenTransactions: boolean): number {
     this.#advance ||= betweenTransactions;
+    const installed = "SELECT 1 FROM sqlite_temp_master WHERE name = '_tidemark_stamp'";
+    if (!this.#closed && isOpen(this.#handle) && !this.#handle.prepare(installed).get()) {
+      if (betweenTransactions) this.#handle.exec(this.#install);
+      throw new TidemarkError(
+        'usage',
+        "The handle's TEMP objects were dropped, so its latest commits cannot be told from other programs'.",
+        {
+          hint: 'Set PRAGMA temp_store before the store is opened. The commits still sync; look for them in conflicts().',
+        },
+      );
+    }
     return this.#tag;
   }
 

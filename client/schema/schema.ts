@@ -40,7 +40,8 @@ export function readSchema(db: Connection, settings: Settings, members?: string[
   const synced: SchemaObject[] = [];
   for (const object of objects.filter(({ type }) => type === 'table')) {
     const { name } = object;
-    if (context.local.find(name)) unsynced.push({ name, reason: 'declared local' });
+    if (context.local.find(name))
+      unsynced.push({ name, reason: `declared local${looseEnds(db, name, context.local)}` });
     else if (kinds.get(name)?.type === 'virtual')
       unsynced.push({ name, reason: 'a virtual table: each replica keeps its own' });
     else if (members && !members.includes(name)) unsynced.push({ name, reason: 'not part of the store' });
@@ -57,6 +58,16 @@ export function readSchema(db: Connection, settings: Settings, members?: string[
   linkReferences(db, byName, new Set(unsynced.map(({ name }) => foldCase(name))), settings);
   for (const table of tables) refuseBadCounters(table);
   return { tables, byName, triggers: readTriggers(objects, byName), objects, unsynced };
+}
+
+/** A merge reads and writes no local table, so it cannot keep that table's foreign keys. */
+function looseEnds(db: Connection, name: string, local: Names): string {
+  const parents = db
+    .all<{ table: string }>('SELECT DISTINCT "table" FROM pragma_foreign_key_list(?, \'main\')', [name])
+    .map(({ table }) => table)
+    .filter((table) => !local.find(table));
+  if (parents.length === 0) return '';
+  return `; its foreign key to ${parents.join(' and ')} follows neither a renumbering nor another replica's delete`;
 }
 
 function refuseBadCounters(table: Table): void {

@@ -90,6 +90,10 @@ export class Peer {
   async reopen() {
     await this.close();
     this.connect();
+    await this.open();
+  }
+
+  async open() {
     this.store = await open(this.db, this.options);
   }
 }
