@@ -121,10 +121,17 @@ export class History {
     this.#db.run(DELETED, [name, seq, origin, contested ? seq : 0, 0, 0, null, seq]);
   }
 
-  /** The number that a birth ended up with, if it did not keep its own. */
-  finalNumber(origin: number, localSeq: number, table: Table, number: bigint): bigint | undefined {
-    const sql = 'SELECT final FROM _tidemark_birth WHERE origin = ? AND localSeq = ? AND tableId = ? AND number = ?';
-    return this.#db.row(sql, [origin, localSeq, table.id, number])?.[0] as bigint | undefined;
+  /** The number that a birth ended up with, and where in the stream, if it did not keep its own. */
+  finalNumber(
+    origin: number,
+    localSeq: number,
+    table: Table,
+    number: bigint,
+  ): { number: bigint; seq: number } | undefined {
+    const sql =
+      'SELECT final, seq FROM _tidemark_birth WHERE origin = ? AND localSeq = ? AND tableId = ? AND number = ?';
+    const row = this.#db.row(sql, [origin, localSeq, table.id, number]);
+    return row && { number: row[0] as bigint, seq: Number(row[1]) };
   }
 
   setFinalNumber(origin: number, localSeq: number, table: Table, number: bigint, final: bigint, seq: number): void {

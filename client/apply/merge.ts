@@ -70,8 +70,9 @@ export function record(
 
   for (const { table, name, before, after, index, won } of steps) {
     const change = changes[index];
-    if (isLoose(table, (before ?? after) as Row)) continue;
-    if (!after) {
+    if (isLoose(table, (before ?? after) as Row)) {
+      if (before) history.touch(name, stamp);
+    } else if (!after) {
       history.deleted(name, stamp);
     } else if (before) {
       const columns = won ?? table.columns.flatMap((_, i) => (change.after?.[i] === undefined ? [] : [i]));

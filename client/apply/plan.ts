@@ -60,7 +60,7 @@ export interface Setting {
 const MAX_INTEGER = 2n ** 63n - 1n;
 
 export class Plan {
-  readonly steps: Step[] = [];
+  steps: Step[] = [];
   readonly losses: Loss[] = [];
   /** What the changes that did not go as written might have done. The author's later writes may rest on it. */
   readonly shadows: Effect[] = [];
@@ -73,7 +73,8 @@ export class Plan {
   contested = false;
   readonly #transaction: Transaction;
   readonly #setting: Setting;
-  readonly #freed = new Set<string>();
+  /** By name, the index of the change that deletes the row. */
+  readonly #freed = new Map<string, number>();
 
   constructor(transaction: Transaction, setting: Setting) {
     this.#transaction = transaction;
@@ -83,11 +84,31 @@ export class Plan {
     changes.forEach((change, i) => {
       if (!change.after) this.#delete(change, i);
     });
+    if (!setting.calm) this.#dropMissingCopies();
     this.#assignNumbers();
     changes.forEach((change, i) => {
       if (change.after) (change.before ? this.#update : this.#insert).call(this, change, i);
     });
-    this.steps.sort((a, b) => a.index - b.index);
+    // A row that has moved can have the name that an earlier change inserts, so its delete goes ahead of that insert.
+    const place = ({ name, before, index }: Step) =>
+      before ? index : Math.max(index, (this.#freed.get(name) ?? -1) + 0.5);
+    this.steps.sort((a, b) => place(a) - place(b));
+  }
+
+  /** A keyless row that another replica deleted first is no effect of this transaction, or a rewind would bring it back. */
+  #dropMissingCopies(): void {
+    const loose = this.steps.filter(({ table, before }) => isLoose(table, before as Row));
+    const missing = new Set<Step>();
+    for (const [table, steps] of Map.groupBy(loose, (step) => step.table)) {
+      const rows = this.#setting.writer.rows(table);
+      const copies = steps.length > 1 ? rows.findAllLoose(new Set(steps.map(({ name }) => name))) : undefined;
+      for (const step of steps) {
+        this.#lookUp(step.name);
+        const rowid = copies ? copies.get(step.name)?.pop() : rows.findLoose(step.before as Row);
+        if (rowid === undefined) missing.add(step);
+      }
+    }
+    if (missing.size > 0) this.steps = this.steps.filter((step) => !missing.has(step));
   }
 
   #assignNumbers(): void {
@@ -129,7 +150,7 @@ export class Plan {
     this.#setting.clear([name]);
     if (!this.#setting.calm && !isLoose(table, row)) {
       const history = this.#lookUp(name);
-      const current = change.assigned ? undefined : this.#setting.writer.rows(table).read(row);
+      const current = change.assigned || this.#freed.has(name) ? undefined : this.#setting.writer.rows(table).read(row);
       if (current) {
         this.found[index] = current;
         this.contested = true;
@@ -194,7 +215,7 @@ export class Plan {
         kept: null,
       });
     }
-    this.#freed.add(name);
+    this.#freed.set(name, index);
     this.steps.push({ table, name, before: current, after: null, index });
   }
 
@@ -263,21 +284,28 @@ export class Plan {
   #target(change: Change, index: number, name: string, key: Row): { current?: Row; history?: RowHistory } {
     const { table } = change;
     const history = this.#setting.calm ? undefined : this.#lookUp(name);
-    const number = change.before?.[table.key[0]];
+    const cells = change.before as Cells;
+    const isReplaced = (column: number) => this.#isReplaced(table, column, cells, key);
+    // The author's own insert may have come after the delete. Then only a reused number makes it another row.
     const replaced =
-      number instanceof Birth && isNumbered(table)
-        ? !this.#isAlive(table, number, history)
-        : !change.own && (history?.diedSeq ?? 0) > this.#setting.basis;
+      cells[table.key[0]] instanceof Birth && isNumbered(table)
+        ? isReplaced(table.key[0])
+        : (history?.diedSeq ?? 0) > this.#setting.basis && (!change.own || table.key.some(isReplaced));
     const current = replaced ? undefined : this.#setting.writer.rows(table).read(key);
     this.found[index] = current;
     this.contested ||= !current;
     return { current, history };
   }
 
-  #isAlive(table: Table, birth: Birth, history: RowHistory | undefined): boolean {
-    const { calm, numberOf, origin } = this.#setting;
-    if (calm || birth.localSeq === this.#transaction.localSeq || !numberOf(table, birth)?.sequenced) return true;
-    return history?.birth === birth.localSeq && history.bornOrigin === origin;
+  /** True if the column holds the number of a row that is gone, and whose number may now be another's. */
+  #isReplaced(table: Table, column: number, cells: Cells, row: Row): boolean {
+    const { calm, numberOf, origin, basis } = this.#setting;
+    const [root, cell, number] = [table.columns[column].numbers, cells[column], numberIn(row[column])];
+    if (calm || !root || number === undefined) return false;
+    const history = this.#setting.history.get(numberName(root, number));
+    if (!(cell instanceof Birth)) return !!history?.birth && history.diedSeq > basis;
+    if (cell.localSeq === this.#transaction.localSeq || !numberOf(root, cell)?.sequenced) return false;
+    return history?.birth !== cell.localSeq || history.bornOrigin !== origin;
   }
 
   /** Puts numbers in place of births. Undefined if a birth never happened, which sets the transaction aside. */
@@ -304,16 +332,9 @@ export class Plan {
   /** A parent that was deleted is still gone when another row has taken its number. */
   #checkParents(table: Table, cells: Cells, row: Row): void {
     for (const reference of table.references) {
-      const { parent, parentColumns, childColumns, enforced } = reference;
-      const number = numberIn(row[childColumns[0]]);
-      if (!enforced || number === undefined || !isNumbered(parent) || `${parentColumns}` !== `${parent.key}`) continue;
-      const history = this.#setting.history.get(numberName(parent, number));
-      const cell = cells[childColumns[0]];
-      const replaced =
-        cell instanceof Birth
-          ? !this.#isAlive(parent, cell, history)
-          : history?.birth && history.diedSeq > this.#setting.basis;
-      if (replaced) this.refusal ??= missingParent(reference);
+      if (reference.enforced && reference.childColumns.some((column) => this.#isReplaced(table, column, cells, row))) {
+        this.refusal ??= missingParent(reference);
+      }
     }
   }
 

@@ -212,7 +212,7 @@ export class Rebase {
       numberOf: (table, { localSeq, number }) => {
         if (calm) return { number, sequenced: true };
         if (isKnownConflict(this.#db, transactionId(replica, localSeq))) return undefined;
-        return { number: this.history.finalNumber(origin, localSeq, table, number) ?? number, sequenced: true };
+        return { number: this.history.finalNumber(origin, localSeq, table, number)?.number ?? number, sequenced: true };
       },
       firstChoice: (_, number) => number,
       firstFree: (table) => this.history.top(table) + 1n,

@@ -57,9 +57,11 @@ export function captureTriggers(table: Table): Map<string, string> {
     (condition) => `EXISTS (SELECT 1 FROM ${quote(table.name)} AS _tidemark_t WHERE ${condition})`,
   );
   add('displace', 'BEFORE INSERT', joined(exists, 'OR'), threatened(''));
-  // A row does not displace itself, and one with no key could be taken for its twin.
-  const others = table.rowid ? ` AND ${table.rowid} <> OLD.${table.rowid}` : '';
-  add('displace_update', 'BEFORE UPDATE', joined(watched, 'OR'), threatened(others));
+  // A row does not displace itself. One with no key could be taken for its twin, and one that a cascade edits ahead of
+  // its insert would look replaced.
+  const identity = table.rowid ? [table.rowid] : keyColumns.map((column) => quote(column.name));
+  const itself = identity.map((name) => `${name} = OLD.${name} COLLATE BINARY`);
+  add('displace_update', 'BEFORE UPDATE', joined(watched, 'OR'), threatened(` AND NOT (${joined(itself, 'AND')})`));
   if (isNumbered(table)) {
     // Before the insert, a rowid that SQLite has yet to assign reads as -1.
     add('supplied', 'BEFORE INSERT', `NEW.${table.rowid} <> -1`, [log(Logged.supplied, [`NEW.${table.rowid}`])]);

@@ -5,6 +5,7 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { addChange } from '../apply/counter.ts';
 import { checkForeignKeys, missingParent } from '../apply/foreign-keys.ts';
+import type { RowHistory } from '../apply/history.ts';
 import { originById } from '../apply/ledger.ts';
 import { numberedIn } from '../apply/merge.ts';
 import { Refusal } from '../apply/refusal.ts';
@@ -15,7 +16,7 @@ import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts'
 import { Birth, type Cells, numberIn, type Transaction, transactionId } from '../seal/transaction.ts';
 import { highestOf, type Row, type Value } from '../sqlite/value.ts';
 import type { Values } from './list.ts';
-import { type ConflictRow, type LostChange, lostChanges, openConflict } from './table.ts';
+import { type ConflictRow, isKnownConflict, type LostChange, lostChanges, openConflict } from './table.ts';
 
 export interface RetryOptions {
   /** Applies every change that fits and drops the others. By default it is all or nothing. */
@@ -28,6 +29,12 @@ export interface Retried {
   applied: number;
   /** The changes that a partial retry dropped, by their position in the conflict. */
   skipped: { index: number; reason: string }[];
+}
+
+/** The number that a conflict means, and whether another row has it now. */
+interface Found {
+  number: bigint;
+  replaced: boolean;
 }
 
 function requireOpen({ db, pendings }: Session, id: string): ConflictRow {
@@ -136,8 +143,9 @@ class Redo {
   /** The row before and after; null if there is nothing left to do. */
   #images(change: LostChange, override: Values | undefined): [Row | null, Row | null] | Refusal | null {
     const { table } = change;
-    const base = change.before && this.#resolve(table, change.before);
-    const values = change.after && this.#resolve(table, change.after);
+    const [replacedKey, replacedValues] = [new Set<number>(), new Set<number>()];
+    const base = change.before && this.#resolve(table, change.before, replacedKey);
+    const values = change.after && this.#resolve(table, change.after, replacedValues);
     if (base instanceof Refusal) return base;
     if (values instanceof Refusal) return values;
     if (values && !base && isNumbered(table)) {
@@ -154,18 +162,18 @@ class Redo {
       given.add(column);
     }
     const named = (base ?? values) as Row;
-    if (!base && isLoose(table, named)) return [null, values];
-    const current = base && this.#isReplaced(change, base) ? undefined : this.#session.writer.rows(table).read(named);
-    if (!values) return current ? [current, null] : null;
-    const orphan = table.references.find((reference) => {
-      const column = reference.childColumns[0];
-      const number =
-        given.has(column) || change.after?.[column] instanceof Birth ? undefined : numberIn(values[column]);
-      return (
-        reference.enforced && number !== undefined && this.#wasReborn(reference.parent, number, this.#conflict.basis)
-      );
-    });
+    const orphan = table.references.find(
+      ({ enforced, childColumns }) =>
+        enforced && childColumns.some((column) => replacedValues.has(column) && !given.has(column)),
+    );
     if (orphan) return missingParent(orphan);
+    if (!base && isLoose(table, named)) return [null, values];
+    const gone =
+      base &&
+      ((isNumbered(table) && this.#conflict.kind === 'row-deleted') ||
+        table.key.some((column) => replacedKey.has(column)));
+    const current = gone ? undefined : this.#session.writer.rows(table).read(named);
+    if (!values) return current ? [current, null] : null;
     if (!current) return base ? new Refusal(`Its row of ${table.name} has been deleted.`) : [null, values];
     if (!base && isNumbered(table) && this.#session.rebase.history.get(effectOf(table, current, null).name)?.birth) {
       return new Refusal(`Another row of ${table.name} has the number ${named[table.key[0]]}.`);
@@ -180,50 +188,65 @@ class Redo {
     return [current, after];
   }
 
-  /** True if the row that the change meant is gone, and its number may be another's. */
-  #isReplaced({ table, before, kept }: LostChange, key: Row): boolean {
-    if (!isNumbered(table) || before?.[table.key[0]] instanceof Birth) return false;
-    const number = key[table.key[0]] as bigint;
-    const { kind, seq, basis } = this.#conflict;
-    return kind === 'row-deleted' || this.#wasReborn(table, number, kept ? seq : basis);
-  }
-
-  #wasReborn(table: Table, number: bigint, sinceSeq: number): boolean {
-    if (!isNumbered(table)) return false;
-    const name = numberName(table, number);
-    const history = this.#session.rebase.history.get(name);
-    const inserter = this.#session.pendings.inserterOf(name);
-    return inserter?.written !== undefined || (!!history?.birth && history.diedSeq > sinceSeq);
-  }
-
-  #resolve(table: Table, cells: Cells): Row | Refusal {
+  /** Puts numbers in place of births. `replaced` gets the columns whose number now belongs to another row. */
+  #resolve(table: Table, cells: Cells, replaced: Set<number>): Row | Refusal {
     const row = cells.slice() as Row;
-    for (const [i, cell] of cells.entries()) {
-      if (!(cell instanceof Birth)) continue;
-      const root = table.columns[i].numbers as Table;
-      const replica = originById(this.#session.db, this.#conflict.origin)?.replica ?? '';
-      const id = transactionId(replica, cell.localSeq);
-      const number =
-        cell.localSeq === this.localSeq
-          ? this.#numbers.get(numberName(root, cell.number))
-          : this.#revivedNumber(id, root, cell);
-      if (number === undefined)
-        return new Refusal(`It uses a row of ${root.name} that ${id} inserts; retry that one first.`);
-      row[i] = cell.valueFor(number);
+    for (const [column, cell] of cells.entries()) {
+      const root = table.columns[column].numbers;
+      const found = root && (cell instanceof Birth ? this.#findBirth(root, cell) : this.#findNumber(root, cell));
+      if (found instanceof Refusal) return found;
+      if (found?.replaced) replaced.add(column);
+      if (found && cell instanceof Birth) row[column] = cell.valueFor(found.number);
     }
     return row;
   }
 
-  /** The number that an earlier retry gave to a row of another transaction that was set aside. */
-  #revivedNumber(id: string, table: Table, { localSeq, number }: Birth): bigint | undefined {
-    const { pendings, rebase } = this.#session;
+  #findNumber(table: Table, value: unknown): Found | undefined {
+    const { kind, seq, basis } = this.#conflict;
+    const number = numberIn(value);
+    if (number === undefined) return undefined;
+    // A transaction's numbers are those that its author saw. A lost value's are those of the conflict's own segment.
+    return this.#find(table, number, ({ bornSeq, diedSeq }) =>
+      kind === 'set-aside' ? diedSeq > basis : diedSeq > 0 && bornSeq >= seq,
+    );
+  }
+
+  #findBirth(table: Table, { localSeq, number }: Birth): Found | Refusal {
+    const { db, pendings, rebase } = this.#session;
+    const { origin } = this.#conflict;
+    const own = localSeq === this.localSeq ? this.#numbers.get(numberName(table, number)) : undefined;
+    if (own !== undefined) return { number: own, replaced: false };
+    const id = transactionId(originById(db, origin)?.replica ?? '', localSeq);
+    if (!isKnownConflict(db, id)) {
+      return this.#find(table, number, ({ birth, bornOrigin }) => birth !== localSeq || bornOrigin !== origin);
+    }
+
+    // Its insert was set aside too, so the row exists only if a retry has brought it back.
+    const missing = new Refusal(`It uses a row of ${table.name} that ${id} inserts; retry that one first.`);
     const pending = pendings.holderOf(`s${id}`);
-    if (!pending) return rebase.history.finalNumber(this.#conflict.origin, localSeq, table, number);
+    if (!pending) {
+      const revived = rebase.history.finalNumber(origin, localSeq, table, number);
+      return revived ? this.#find(table, revived.number, ({ bornSeq }) => bornSeq > revived.seq) : missing;
+    }
     const { transaction } = pendings.transactionOf(pending);
     const indexes = transaction.revives.filter(([, , written]) => written === `${number}`).map(([index]) => index);
-    return numberedIn(transaction, pendings.stepsOf(pending)).find(
+    const row = numberedIn(transaction, pendings.stepsOf(pending)).find(
       (row) => row.table === table && indexes.includes(row.index),
-    )?.number;
+    );
+    return row
+      ? { number: row.number, replaced: pendings.inserterOf(row.name)?.localSeq !== pending.localSeq }
+      : missing;
+  }
+
+  /** `isOther` judges the row that SQLite has given this number in the stream, if there is one. */
+  #find(table: Table, number: bigint, isOther: (history: RowHistory) => boolean): Found {
+    const name = numberName(table, number);
+    const history = this.#session.rebase.history.get(name);
+    const replaced =
+      this.#session.pendings.inserterOf(name)?.written !== undefined ||
+      this.revived.has(name) ||
+      (!!history?.birth && isOther(history));
+    return { number, replaced };
   }
 }
 

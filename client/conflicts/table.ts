@@ -86,7 +86,7 @@ export function addLosses(db: Connection, { id, seq }: Place, losses: Loss[]): v
   });
 }
 
-/** Keeps a whole transaction. Births that did take place become numbers; `numberOf` knows them. */
+/** Keeps a whole transaction. Births that did take place get their final numbers; `numberOf` knows them. */
 export function addSetAside(
   db: Connection,
   place: Place,
@@ -101,7 +101,7 @@ export function addSetAside(
     cells?.map((cell, i) => {
       if (!(cell instanceof Birth) || cell.localSeq === localSeq) return cell;
       const number = numberOf(table.columns[i].numbers as Table, cell);
-      return number === undefined ? cell : cell.valueFor(number);
+      return number === undefined ? cell : new Birth(cell.localSeq, number, cell.form);
     }) ?? null;
   const lost = changes.map((change, index) => {
     const { table, before, after } = change;

@@ -1,0 +1,142 @@
+// Faults that the simulator, or a reading of the merge, has found.
+import { describe, expect, test } from 'vitest';
+import { converge, later, useCluster } from '../support/cluster.ts';
+
+const cluster = useCluster();
+const kinds = (peer) => peer.store.conflicts().map(({ kind }) => kind);
+const retry = (peer, index = 0) => peer.store.retry(peer.store.conflicts()[index].id);
+
+/** A clock that is ahead pauses push, so the peer's own writes are rewound and replayed, and stay unsent. */
+async function pullOnly(peer) {
+  peer.skewMs = 600_000;
+  const { pull } = await peer.store.sync();
+  peer.skewMs = 0;
+  expect(pull.status, pull.message).toBe('done');
+}
+
+/** The peer's writes are sequenced, and it does not learn so. */
+async function pushOnly(peer) {
+  const stop = new AbortController();
+  const round = peer.store.sync({ signal: stop.signal, onProgress: () => stop.abort() });
+  await expect(round).rejects.toMatchObject({ kind: 'aborted' });
+}
+
+const ITEMS = "CREATE TABLE item(id INTEGER PRIMARY KEY, name UNIQUE, note); INSERT INTO item VALUES (1, 'old', NULL);";
+const add = (name) => `INSERT INTO item(name) VALUES ('${name}');`;
+const items = (peer) => peer.rows('SELECT * FROM item ORDER BY id');
+
+describe('rewinding', () => {
+  test('a keyless row that two replicas delete does not come back', async () => {
+    const [a, b] = await cluster.start("CREATE TABLE tag(name UNIQUE, uses); INSERT INTO tag VALUES ('x', 0)");
+    a.exec('UPDATE tag SET uses = 1');
+    b.exec("UPDATE tag SET name = 'y'");
+    await a.sync();
+    await pullOnly(b);
+    await converge([b, a]);
+    expect(a.rows('SELECT * FROM tag ORDER BY name')).toEqual([
+      ['x', 1],
+      ['y', 0],
+    ]);
+  });
+});
+
+describe('capturing', () => {
+  test.each(['', 'WITHOUT ROWID'])('a row that refers to itself survives a change of its key %s', async (suffix) => {
+    const [a, b] = await cluster.start(`
+      CREATE TABLE node(id TEXT PRIMARY KEY, up REFERENCES node ON UPDATE CASCADE) ${suffix};
+      INSERT INTO node VALUES ('a', 'a')`);
+    a.exec("UPDATE node SET id = 'b'");
+    await converge([a, b]);
+    expect(b.rows('SELECT * FROM node')).toEqual([['b', 'b']]);
+  });
+});
+
+describe('a number that is used again', () => {
+  test('an insert can take the number that a moved row frees later in the same transaction', async () => {
+    const [a, b] = await cluster.start(ITEMS);
+    a.exec(add('a'));
+    b.exec(add('moved'));
+    b.exec(`BEGIN; ${add('b')} DELETE FROM item WHERE name = 'moved'; COMMIT`);
+    b.exec("UPDATE item SET note = 'edited' WHERE name = 'b'");
+    await converge([a, b]);
+    expect(items(a).at(-1)).toEqual([3, 'b', 'edited']);
+    expect(kinds(a)).toEqual([]);
+  });
+
+  test('an edit to a row with a supplied number does not land on its successor', async () => {
+    const [a, b] = await cluster.start(ITEMS);
+    a.exec("INSERT INTO item VALUES (2, 'a', NULL)");
+    await pushOnly(a);
+    await b.sync();
+    b.exec('DELETE FROM item WHERE id = 2');
+    b.exec(add('b'));
+    await b.sync();
+    a.exec("UPDATE item SET note = 'for a' WHERE id = 2");
+    await converge([a, b]);
+    expect(items(a).at(-1)).toEqual([2, 'b', null]);
+    expect(kinds(a)).toEqual(['row-deleted']);
+  });
+
+  test('a grandchild does not pass to the successor of the row whose number it holds', async () => {
+    const [a, b] = await cluster.start(`${ITEMS}
+      CREATE TABLE detail(id INTEGER PRIMARY KEY REFERENCES item ON DELETE CASCADE); INSERT INTO detail VALUES (1);
+      CREATE TABLE remark(detail REFERENCES detail)`);
+    a.exec('DELETE FROM item');
+    a.exec(`${add('a')} INSERT INTO detail VALUES (1)`);
+    b.exec('INSERT INTO remark VALUES (1)');
+    await converge([a, b]);
+    expect(a.rows('SELECT * FROM remark')).toEqual([]);
+    expect(kinds(a)).toEqual(['set-aside']);
+  });
+});
+
+describe('retrying', () => {
+  test('a deleted row does not come back under the successor of a parent that was deleted with it', async () => {
+    const [a, b] = await cluster.start(`${ITEMS}
+      CREATE TABLE part(id INTEGER PRIMARY KEY, item REFERENCES item ON DELETE CASCADE, note);
+      INSERT INTO part VALUES (1, 1, NULL)`);
+    a.exec("UPDATE part SET note = 'edited'");
+    await later();
+    b.exec('DELETE FROM item');
+    await converge([a, b]);
+    a.exec(add('successor'));
+    await a.sync();
+    await expect(retry(a)).rejects.toThrow('a row of item that is gone');
+  });
+
+  test('a keyless child does not come back under the successor of its parent', async () => {
+    const [a, b] = await cluster.start(`${ITEMS} CREATE TABLE remark(item REFERENCES item)`);
+    a.exec('DELETE FROM item');
+    a.exec(add('successor'));
+    b.exec('INSERT INTO remark VALUES (1)');
+    await converge([a, b]);
+    await expect(retry(a)).rejects.toThrow('a row of item that is gone');
+  });
+
+  test('an edit finds its author’s own row, although that row has the number of a deleted one', async () => {
+    const [a, b] = await cluster.start(`${ITEMS} ${add('doomed')}`);
+    a.exec("UPDATE item SET name = 'taken' WHERE id = 1");
+    b.exec('DELETE FROM item WHERE id = 2');
+    b.exec(add('b'));
+    b.exec("UPDATE item SET name = 'taken' WHERE id = 2");
+    await converge([a, b]);
+    a.exec("UPDATE item SET name = 'a' WHERE id = 1");
+    await retry(a);
+    expect(items(a).at(-1)).toEqual([2, 'taken', null]);
+  });
+
+  test('an edit to a row that a retry brought back does not land on its successor', async () => {
+    const [a, b] = await cluster.start(ITEMS);
+    a.exec("UPDATE item SET name = 'b'");
+    b.exec(add('b'));
+    b.exec("UPDATE item SET note = 'for b' WHERE id = 2");
+    await converge([a, b]);
+    a.exec("UPDATE item SET name = 'a'");
+    await retry(a);
+    await a.sync();
+    a.exec('DELETE FROM item WHERE id = 2');
+    a.exec(add('successor'));
+    await a.sync();
+    await expect(retry(a)).rejects.toThrow('has been deleted');
+  });
+});
