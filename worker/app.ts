@@ -1,11 +1,12 @@
 import { OpenAPIHono } from '@hono/zod-openapi';
 import type { MiddlewareHandler } from 'hono';
 import { HTTPException } from 'hono/http-exception';
-import { routePath } from 'hono/route';
+import { matchedRoutes } from 'hono/route';
 import * as z from 'zod';
 import { TidemarkError } from '../protocol/errors.ts';
 import { PROTOCOL_VERSION } from '../protocol/limits.ts';
 import { refusalResponse } from '../protocol/refusal.ts';
+import { discardBody } from './body.ts';
 import { consoleRoutes } from './console/routes.ts';
 import type { App } from './env.ts';
 import { log, logFailure } from './log.ts';
@@ -21,6 +22,7 @@ const stampAndLog: MiddlewareHandler<App> = async (c, next) => {
   const requestId = crypto.randomUUID();
   c.set('requestId', requestId);
   await next();
+  await discardBody(c.req.raw);
   const { headers, status } = c.res;
   // Devices clamp their clocks by this header, and workerd does not send one by itself.
   headers.set('Date', new Date().toUTCString());
@@ -30,7 +32,7 @@ const stampAndLog: MiddlewareHandler<App> = async (c, next) => {
   log('request', {
     requestId,
     method: c.req.raw.method,
-    route: routePath(c, -1),
+    route: matchedRoutes(c).find(({ method }) => method !== 'ALL')?.path,
     store: STORE_IN_PATH.exec(c.req.path)?.[1],
     status,
     kind: c.error instanceof TidemarkError ? c.error.kind : undefined,

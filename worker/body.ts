@@ -1,5 +1,8 @@
 import { Buffer } from 'node:buffer';
 import { TidemarkError } from '../protocol/errors.ts';
+import { MAX_FRAME_BYTES } from '../protocol/limits.ts';
+
+const MAX_DISCARDED_BYTES = 2 * MAX_FRAME_BYTES;
 
 /** Reads a request's body, and gives up as soon as it is known to be too long. */
 export async function readBody(request: Request, maxBytes: number): Promise<Uint8Array> {
@@ -17,4 +20,14 @@ export async function readBody(request: Request, maxBytes: number): Promise<Uint
     parts.push(part);
   }
   return new Uint8Array(Buffer.concat(parts));
+}
+
+/**
+ * Reads and drops a body that was refused unread. Otherwise the connection is cut under the sender, who then sees a
+ * broken pipe and not the refusal.
+ */
+export async function discardBody(request: Request): Promise<void> {
+  if (!request.body || request.bodyUsed) return;
+  if (Number(request.headers.get('Content-Length') ?? Number.POSITIVE_INFINITY) > MAX_DISCARDED_BYTES) return;
+  await request.body.pipeTo(new WritableStream()).catch(() => {});
 }

@@ -5,6 +5,8 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import { startRelay } from '../../client/testing.ts';
+import { MAX_CHUNK_BYTES } from '../../protocol/limits.ts';
+import { refuses } from '../support/relay-contract.ts';
 import { WireDevice } from '../support/wire-device.ts';
 
 const data = mkdtempSync(join(tmpdir(), 'tidemark-test-'));
@@ -35,4 +37,11 @@ test('a relay whose process is killed starts again on its port, with its admin k
     expect(startRelay({ port })).rejects.toThrow(`port ${port} is in use`),
     expect(startRelay({ data })).rejects.toThrow('another relay is running'),
   ]);
+});
+
+test('an upload that is refused before its body is read gets the refusal, not a broken pipe', async () => {
+  await using local = await startRelay();
+  const stranger = (await WireDevice.found({ ...local, fetch })).stranger();
+  for (let round = 0; round < 20; round++)
+    await refuses(stranger.upload(new Uint8Array(MAX_CHUNK_BYTES)), 'unauthorized');
 });

@@ -37,7 +37,7 @@ export const randomId = () => toHex(randomBytes(8));
 /** Throws the relay's refusal. */
 export async function call(relay: Relay, { method, path }: Target, authorization?: string, body?: Uint8Array | string) {
   const headers: Record<string, string> = authorization ? { Authorization: authorization } : {};
-  const response = await relay.fetch(relay.url + path, { method, headers, body: body as BodyInit | undefined });
+  const response = await relay.fetch(relay.url + path, { method, headers, body: body as RequestInit['body'] });
   if (response.ok) return response;
   throw parseRefusal(await response.text()) ?? new Error(`status ${response.status}`);
 }
