@@ -6,7 +6,7 @@ import { seedTops } from './apply/history.ts';
 import { cutCheckpoint } from './checkpoint/cut.ts';
 import { pragmaOf } from './checkpoint/file.ts';
 import { Restorer } from './checkpoint/restore.ts';
-import { withScratch } from './checkpoint/scratch.ts';
+import { sweepScratch, withScratch } from './checkpoint/scratch.ts';
 import { type Environment, type OpenOptions, withEnvironment } from './replica/environment.ts';
 import { createBookkeeping, firstState, startCapture, uninstall } from './replica/install.ts';
 import { addMembers, type Enrolled, readEnrolled, readMembers, writeEnrolled, writeState } from './replica/state.ts';
@@ -162,6 +162,7 @@ export function open<H extends Handle>(handle: H, options: OpenOptions<H> = {}):
       const why = enrolled ? 'its `init` was interrupted' : 'it has neither made nor joined a store';
       throw new TidemarkError('not-synced', `${db.path} is not a replica: ${why}.`);
     }
+    sweepScratch(db.path);
     const membership = await whenFree(() => readMembers(db));
     return start(environment, await openStore({ ...environment.member, ...enrolled, membership }));
   });

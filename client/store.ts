@@ -90,6 +90,7 @@ export class Store extends EventEmitter<Events> {
   /** Stays connected until `close()`, or until the signal aborts. The `status` event tells how it goes. */
   live({ signal }: Abortable = {}): void {
     this.#requireOpen();
+    if (this.#live?.isStopping) this.#live.done.then(() => this.#closed ?? this.live({ signal })).catch(() => {});
     if (this.#live || signal?.aborted) return;
     const live = new Live({
       path: this.#replica.db.path,

@@ -10,20 +10,32 @@ function isRunning(pid: number): boolean {
   }
 }
 
-/**
- * Runs `work` with a private folder for scratch files. It is beside the database, since it holds the same data and may
- * be as large. Folders that killed processes left are removed first.
- */
-export async function withScratch<T>(databasePath: string, work: (folder: string) => Promise<T>): Promise<T> {
+const prefixOf = (databasePath: string) => `${basename(databasePath)}-tidemark-`;
+
+/** Removes the scratch folders that killed processes left, each with a copy of the data in it. */
+export function sweepScratch(databasePath: string): void {
   const parent = dirname(databasePath);
-  const prefix = `${basename(databasePath)}-tidemark-`;
-  let folder: string;
+  const prefix = prefixOf(databasePath);
   try {
     for (const name of readdirSync(parent)) {
       const pid = name.startsWith(prefix) && /^(\d+)-\w{6}$/.exec(name.slice(prefix.length))?.[1];
       if (pid && !isRunning(Number(pid))) rmSync(join(parent, name), { recursive: true, force: true });
     }
-    folder = mkdtempSync(join(parent, `${prefix}${process.pid}-`));
+  } catch {
+    // Another user's leftovers are no reason to fail.
+  }
+}
+
+/**
+ * Runs `work` with a private folder for scratch files. It is beside the database, since it holds the same data and may
+ * be as large.
+ */
+export async function withScratch<T>(databasePath: string, work: (folder: string) => Promise<T>): Promise<T> {
+  const parent = dirname(databasePath);
+  let folder: string;
+  try {
+    sweepScratch(databasePath);
+    folder = mkdtempSync(join(parent, `${prefixOf(databasePath)}${process.pid}-`));
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
     throw new TidemarkError(

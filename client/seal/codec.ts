@@ -39,23 +39,20 @@ export function encodeBody({ replica, transactions }: Body): Uint8Array {
 
 export function decodeBody(bytes: Uint8Array, schema: Schema): Body {
   return reading(bytes, ([replica, heads, packed]: [string, PackedTransaction[], PackedChanges]) => {
+    if (typeof replica !== 'string') throw new RangeError('it names no replica');
     const all = unpackChanges(packed, schema);
     for (const change of all) requireWhole(change);
     let [localSeq, taken] = [0, 0];
-    const transactions = heads.map(([gap, count, tag = 0, follows = [], settles = null, revives = []]) => {
+    const transactions = listed(heads).map(([gap, count, tag = 0, follows = [], settles = null, revives = []]) => {
       localSeq += gap;
       taken += count;
-      const numbers = [
-        gap + 2 ** 40,
-        localSeq - 1,
-        count,
-        tag,
-        ...follows,
-        ...revives.flatMap((r) => [r[0], r[1], BigInt(r[2]) ? 1 : 0]),
-      ];
-      if (!numbers.every(isCount) || (settles !== null && typeof settles !== 'string')) {
-        throw new RangeError('a transaction is malformed');
-      }
+      const valid =
+        Number.isSafeInteger(gap) &&
+        [localSeq - 1, count, tag].every(isCount) &&
+        (settles === null || typeof settles === 'string') &&
+        listed(follows).every((back) => isCount(back) && back > 0 && back < localSeq) &&
+        listed(revives).every(([index, birth, number]) => isCount(index) && isCount(birth) && isInteger(number));
+      if (!valid) throw new RangeError('a transaction is malformed');
       const changes = all.slice(taken - count, taken);
       return { localSeq, tag, follows: follows.map((back) => localSeq - back), settles, revives, changes };
     });
@@ -106,13 +103,13 @@ function packChanges(changes: Change[]): PackedChanges {
 }
 
 function unpackChanges([packed, heads, clocks]: PackedChanges, schema: Schema): Change[] {
-  const tables = packed.map(([name, columns]) => {
+  const tables = listed(packed).map(([name, columns]) => {
     const table = schema.byName.get(foldCase(name));
     if (!table) throw new TidemarkError('schema-ahead', `The store has a table ${name} that this file lacks.`);
     return { table, rows: unpackColumns(table, columns), taken: 0 };
   });
   let clock = 0;
-  return heads.map((head, i) => {
+  return listed(heads).map((head, i) => {
     const entry = tables[head >> FLAG_BITS];
     const before = head & Flag.before ? entry.rows[entry.taken++] : null;
     const after = head & Flag.after ? entry.rows[entry.taken++] : null;
@@ -140,4 +137,15 @@ function requireWhole({ table, before, after, assigned }: Change): void {
 
 function isCount(value: unknown): boolean {
   return Number.isSafeInteger(value) && (value as number) >= 0;
+}
+
+/** True for a 64-bit integer in decimal. */
+function isInteger(text: unknown): boolean {
+  return typeof text === 'string' && /^-?\d{1,19}$/.test(text) && BigInt(text) === BigInt.asIntN(64, BigInt(text));
+}
+
+/** Bytes have a list's methods too, and would pass for one. */
+function listed<T>(list: T[]): T[] {
+  if (!Array.isArray(list)) throw new RangeError('a list is missing');
+  return list;
 }

@@ -92,6 +92,7 @@ export function unpackColumns(table: Table, columns: PackedColumn[]): Cells[] {
           break;
         case Kind.real:
           rows[i][column] = bytes.readDoubleBE(skip(8));
+          if (Number.isNaN(rows[i][column])) throw new RangeError('SQLite has no NaN');
           break;
         case Kind.text: {
           const start = atText;

@@ -51,6 +51,10 @@ export class Live {
     this.done = this.#run().finally(() => this.#watcher.close());
   }
 
+  get isStopping(): boolean {
+    return this.#stop.signal.aborted;
+  }
+
   /** Looks for new commits now. */
   wake(): void {
     if (this.#stop.signal.aborted) return;

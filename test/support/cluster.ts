@@ -112,7 +112,8 @@ export async function converge(peers, options) {
 /** Lets the clock move on, so that the next write is the later one. */
 export const later = () => new Promise((resolve) => setTimeout(resolve, 3));
 
-export function useCluster() {
+/** `relayIn` starts the relay, and is given a folder for its data. */
+export function useCluster(relayIn = (data) => startRelay({ data })) {
   let peers = [];
   let count = 0;
   const cluster = {
@@ -143,7 +144,7 @@ export function useCluster() {
   };
   beforeAll(async () => {
     cluster.folder = mkdtempSync(joinPath(tmpdir(), 'tidemark-test-'));
-    cluster.relay = await startRelay();
+    cluster.relay = await relayIn(joinPath(cluster.folder, 'relay'));
   });
   afterEach(async () => {
     for (const peer of peers) await peer.close();
