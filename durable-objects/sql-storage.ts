@@ -1,6 +1,6 @@
 // A store's storage in its object's SQLite database. What every segment passes through is plain SQL, since drizzle
 // builds its query anew on each call and reads all rows at once.
-import { eq, inArray, max, sql, sum } from 'drizzle-orm';
+import { eq, inArray, sql, sum } from 'drizzle-orm';
 import type { DrizzleSqliteDODatabase } from 'drizzle-orm/durable-sqlite';
 import type { ChainHead } from '../protocol/append.ts';
 import { asBuffer, fromHex, toHex } from '../protocol/codec.ts';
@@ -24,7 +24,7 @@ export class SqlStorage implements Storage {
   readonly bytes = { entries: 0, chunks: 0 };
   readonly replicas: Map<string, Replica>;
   head = START;
-  checkpointSeq: number;
+  checkpoints: { seq: number; atMs: number; length: number }[] = [];
   readonly #store: string;
   readonly #storage: DurableObjectStorage;
   readonly #db: Database;
@@ -42,11 +42,6 @@ export class SqlStorage implements Storage {
       this.head = { seq: last[0], hash: toHex(new Uint8Array(last[1])) };
       this.#totalBytes = last[2];
     }
-    this.checkpointSeq =
-      db
-        .select({ seq: max(checkpoints.seq) })
-        .from(checkpoints)
-        .get()?.seq ?? 0;
     this.replicas = new Map(
       db
         .select()
@@ -57,19 +52,26 @@ export class SqlStorage implements Storage {
     this.measure();
   }
 
+  get checkpointSeq(): number {
+    return this.checkpoints.at(-1)?.seq ?? 0;
+  }
+
   get hasCheckpoint(): boolean {
     return this.checkpointSeq > 0;
   }
 
-  /** Reads the sizes again, after compaction. */
+  /** Reads the sizes and the checkpoints again, after compaction. */
   measure(): void {
     const db = this.#db;
-    const manifests = db
-      .select({ bytes: sum(sql`length(${checkpoints.manifest})`) })
+    const { seq, atMs, manifest } = checkpoints;
+    this.checkpoints = db
+      .select({ seq, atMs, length: sql<number>`length(${manifest})` })
       .from(checkpoints)
-      .get();
+      .orderBy(seq)
+      .all();
+    const manifestBytes = this.checkpoints.reduce((total, { length }) => total + length, 0);
     const droppedBytes = db.select().from(settings).get()?.droppedBytes ?? 0;
-    this.bytes.entries = this.#totalBytes - droppedBytes + Number(manifests?.bytes ?? 0);
+    this.bytes.entries = this.#totalBytes - droppedBytes + manifestBytes;
     this.bytes.chunks = Number(
       db
         .select({ bytes: sum(chunks.length) })
@@ -186,7 +188,7 @@ export class SqlStorage implements Storage {
       .values({ seq, atMs, manifest: asBuffer(bytes) })
       .run();
     this.#name(chunks, seq);
-    this.checkpointSeq = seq;
+    this.checkpoints.push({ seq, atMs, length: bytes.length });
     this.bytes.entries += bytes.length;
   }
 

@@ -19,6 +19,8 @@ export interface Storage extends StreamView {
   readonly bytes: { readonly entries: number; readonly chunks: number };
   /** The `seq` of the newest checkpoint, or 0. */
   readonly checkpointSeq: number;
+  /** In order of `seq`. Every page reads them, so they are in memory. */
+  readonly checkpoints: readonly Omit<StoredCheckpoint, 'manifest'>[];
 
   /** If `work` throws, this storage and the store on top of it must not be used again. */
   transaction<T>(work: () => T): T;

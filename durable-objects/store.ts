@@ -137,8 +137,10 @@ export class Store {
     const seq = after + entries.length;
     const hash = storage.hashAt(seq);
     if (hash === undefined) throw new TidemarkError('relay-rolled-back', `The stream ends before ${seq}.`);
-    const { checkpointSeq } = storage;
-    return { type: 'page', nowMs: this.#now(), after, end: { seq, hash }, head: this.head, checkpointSeq, entries };
+    const { checkpointSeq, checkpoints } = storage;
+    const nowMs = this.#now();
+    const ripeSeq = checkpoints.findLast(({ atMs }) => atMs + this.#policy.retentionMs <= nowMs)?.seq ?? 0;
+    return { type: 'page', nowMs, after, end: { seq, hash }, head: this.head, checkpointSeq, ripeSeq, entries };
   }
 
   members(after: number, from: number): Down<'members'> {

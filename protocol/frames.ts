@@ -32,6 +32,8 @@ const down = union({
     head: uint,
     /** The `seq` of the newest checkpoint, or 0. */
     checkpointSeq: uint,
+    /** The `seq` of the newest checkpoint that is older than the retention period, or 0. The horizon may move there. */
+    ripeSeq: uint,
     entries: list(entryBytes, MAX_PAGE_ENTRIES),
   }),
   /** One result for each entry that is now durable, in order. `refusal` is about the next one; the rest were not read. */

@@ -32,6 +32,10 @@ export class MemoryStorage implements Storage {
     return this.state.replicas;
   }
 
+  get checkpoints() {
+    return this.state.checkpoints;
+  }
+
   get checkpointSeq() {
     return this.state.checkpoints.at(-1)?.seq ?? 0;
   }
