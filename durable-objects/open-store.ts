@@ -122,6 +122,14 @@ export class OpenStore {
     this.saveSoon();
   }
 
+  /** Closes every socket. Their positions are in a stream that is gone, so they are not recorded. */
+  dismiss(reason: TidemarkError): void {
+    for (const [socket, subscription] of this.sockets.subscriptions) {
+      socket.serializeAttachment({ ...subscription, replica: null });
+      this.sockets.refuse(socket, reason);
+    }
+  }
+
   saveSoon(): void {
     const nowMs = Date.now();
     if (nowMs < this.#saveDueMs) return;

@@ -7,7 +7,7 @@ import { asBuffer, fromHex, toHex } from '../protocol/codec.ts';
 import { type Cursor, START } from '../protocol/cursor.ts';
 import { type ChunkRef, decodeEntry, type Entry, type Segment } from '../protocol/entry.ts';
 import type { Manifest } from '../protocol/manifest.ts';
-import { checkpoints, chunks, goneDevices, members, replicas, settings } from './schema.ts';
+import { checkpoints, chunks, entries, goneDevices, members, replicas, settings } from './schema.ts';
 import { ENTRY_OVERHEAD_BYTES, type Storage, type StoredCheckpoint } from './storage.ts';
 
 export type Database = DrizzleSqliteDODatabase;
@@ -128,6 +128,19 @@ export class SqlStorage implements Storage {
     if (!segment) this.#db.insert(members).values({ seq: head.seq }).run();
     else this.#chainHeads.set(segment.replica, chainHeadOf(segment));
     if (segment?.body.type === 'chunks') this.#name(segment.body.chunks, head.seq);
+  }
+
+  clear(): void {
+    const db = this.#db;
+    for (const table of [entries, members, goneDevices, replicas, checkpoints]) db.delete(table).run();
+    db.update(settings).set({ droppedBytes: 0, compactedSeq: 0 }).run();
+    // The alarm removes them from R2, as it does uploads that were given up long ago.
+    db.update(chunks).set({ namedSeq: null, atMs: 0 }).run();
+    this.head = START;
+    this.#totalBytes = 0;
+    this.replicas.clear();
+    this.#chainHeads.clear();
+    this.measure();
   }
 
   *entriesAfter(seq: number): Iterable<Uint8Array> {

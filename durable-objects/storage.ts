@@ -26,6 +26,8 @@ export interface Storage extends StreamView {
   transaction<T>(work: () => T): T;
   /** `head` is the cursor after the entry. */
   insert(head: Cursor, entry: Entry): void;
+  /** Drops the stream, its replicas and its checkpoints, and gives up every chunk. */
+  clear(): void;
   /** Lazy, so that a page reads no more than it holds. */
   entriesAfter(seq: number): Iterable<Uint8Array>;
 

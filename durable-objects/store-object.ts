@@ -6,6 +6,7 @@ import type { ChunkRef } from '../protocol/entry.ts';
 import { TidemarkError } from '../protocol/errors.ts';
 import { decodeUp, encodeDown, PING, PONG } from '../protocol/frames.ts';
 import { fromRefusal, type Refusal, refusalResponse, toRefusal } from '../protocol/refusal.ts';
+import { checkReseed, judgeReseed } from '../protocol/reseed.ts';
 import type { Env } from '../worker/env.ts';
 import { logFailure } from '../worker/log.ts';
 import { createTables, OpenStore, storeExists } from './open-store.ts';
@@ -35,6 +36,35 @@ export class StoreObject extends DurableObject<Env> {
         if (!storeExists(this.ctx.storage)) createTables(this.ctx.storage, id, terms);
         this.#opened().store.create(genesis);
       });
+    });
+  }
+
+  /** Lets the Worker see a reseed pass before it enters the store in the directory. Returns the genesis entry's hash. */
+  admitReseed(id: string, bytes: Uint8Array) {
+    return this.#outcome(() => {
+      const reseed = checkReseed(id, bytes);
+      if (storeExists(this.ctx.storage)) this.#opened().store.admitReseed(reseed);
+      else judgeReseed(reseed, undefined, Date.now());
+      return reseed.entries[0].hash;
+    });
+  }
+
+  reseed(id: string, bytes: Uint8Array, terms: Terms) {
+    return this.#outcome(() => {
+      const reseed = checkReseed(id, bytes);
+      if (!storeExists(this.ctx.storage)) {
+        judgeReseed(reseed, undefined, Date.now());
+        createTables(this.ctx.storage, id, terms);
+      }
+      const old = this.#opened();
+      // The directory has the last word on a suspension that the object's rollback undid.
+      old.settings.update(terms);
+      if (!old.store.reseed(reseed)) return;
+      old.dismiss(new TidemarkError('relay-rolled-back', 'The store has been reseeded.'));
+      this.#open = undefined;
+      const open = this.#opened();
+      open.activity.addTraffic(old.activity.takeTraffic());
+      open.saveSoon();
     });
   }
 
@@ -126,11 +156,7 @@ export class StoreObject extends DurableObject<Env> {
   }
 
   async destroy(): Promise<Outcome<void>> {
-    this.#outcome(() => {
-      const { sockets } = this.#opened();
-      const deleted = new TidemarkError('no-such-store', 'The store has been deleted.');
-      for (const socket of sockets.subscriptions.keys()) sockets.refuse(socket, deleted);
-    });
+    this.#outcome(() => this.#opened().dismiss(new TidemarkError('no-such-store', 'The store has been deleted.')));
     this.#open = undefined;
     return { value: await this.ctx.storage.deleteAll() };
   }

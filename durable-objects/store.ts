@@ -17,7 +17,8 @@ import type { Down, Page, Up } from '../protocol/frames.ts';
 import { MAX_BATCH_BYTES, MAX_PAGE_ENTRIES, MAX_REPLICAS, PAGE_BYTES } from '../protocol/limits.ts';
 import { decodeManifest } from '../protocol/manifest.ts';
 import { toRefusal } from '../protocol/refusal.ts';
-import { Roster, requireActive } from '../protocol/roster.ts';
+import { judgeReseed, type Reseed } from '../protocol/reseed.ts';
+import { type Landmark, Roster, requireActive, requireSinceReseed } from '../protocol/roster.ts';
 import { keyId } from '../protocol/signing.ts';
 import { ENTRY_OVERHEAD_BYTES, type Storage } from './storage.ts';
 
@@ -88,11 +89,31 @@ export class Store {
     this.#storage.transaction(() => this.#insertMember(genesis, this.roster.prepare(1, genesis)));
   }
 
+  /** Returns whether the reseed is new, or throws its refusal. It changes nothing. */
+  admitReseed(reseed: Reseed): boolean {
+    this.#requireAdmitted(reseed.last.signer);
+    return judgeReseed(reseed, this.head > 0 ? this.roster : undefined, this.#now());
+  }
+
+  /** Replaces the stream, and returns whether the reseed was new. The quota does not apply, since all else goes. */
+  reseed(reseed: Reseed): boolean {
+    if (!this.admitReseed(reseed)) return false;
+    const storage = this.#storage;
+    storage.transaction(() => {
+      storage.clear();
+      for (const entry of reseed.entries) storage.insert(advance(storage.head, entry.hash), entry);
+    });
+    this.#roster = reseed.roster;
+    return true;
+  }
+
   /** Returns the id of the device or invite that signed the request. */
   authenticate(request: SignedRequest): string {
-    this.#recall(parseAuthorization(request.authorization).id);
+    const { id: claimed, known } = parseAuthorization(request.authorization);
+    this.#recall(claimed);
     const { id } = authenticate(this.roster, request, this.#now());
     this.#requireAdmitted(id);
+    if (known) this.#requireLandmark(known);
     return id;
   }
 
@@ -213,6 +234,15 @@ export class Store {
     if (!this.roster.devices.has(id) && this.#storage.isGone(id)) this.#roster = this.#fold(0);
   }
 
+  #requireLandmark({ seq, hash }: Landmark): void {
+    requireSinceReseed(this.roster, seq);
+    if (this.roster.seqOf(hash) === seq) return;
+    // The entry may be that of a device that is gone.
+    const [held] = this.#storage.membersAfter(seq - 1, 0);
+    if (held?.seq === seq && decodeEntry(this.id, held.bytes).hash === hash) return;
+    throw new TidemarkError('relay-rolled-back', `The relay lacks the membership entry at ${seq}.`);
+  }
+
   #requireAdmitted(sender: string): void {
     if (this.#policy.suspended) throw new TidemarkError('suspended', 'The store is suspended.');
     if (this.#policy.isBlocked(sender)) throw new TidemarkError('blocked', `Device ${sender} is blocked at the relay.`);
@@ -282,10 +312,7 @@ export class Store {
 
   #forget(id: string): void {
     for (const [replica, { device }] of this.#storage.replicas) if (device === id) this.#storage.removeReplica(replica);
-    const device = this.roster.devices.get(id);
-    // A single-use invite's join stays, since it is what shows that the invite is used.
-    if (device?.status === 'retired' && device.ephemeral && this.roster.invites.get(device.invites[0])?.reusable) {
-      this.#storage.markGone(id, [device.seq, this.head]);
-    }
+    const seqs = this.roster.dispensableSeqs(id);
+    if (seqs) this.#storage.markGone(id, seqs);
   }
 }

@@ -114,9 +114,10 @@ export const accountsApi = {
   createTicket: {
     method: 'post',
     path: '/v1/tickets',
-    summary: 'Mint a single-use ticket that creates one named store',
+    summary: 'Mint a single-use ticket that creates one named store, or reseeds the one with the id `store`',
     body: z.strictObject({
       name,
+      store: storeId.optional(),
       jurisdiction: z.enum(JURISDICTIONS).optional(),
       ttlMs: z
         .int()

@@ -5,7 +5,7 @@ import type { ChunkRef, MemberEntry, Segment } from './entry.ts';
 import { TidemarkError } from './errors.ts';
 import { ZERO_HASH } from './ids.ts';
 import { DRIFT_TOLERANCE_MS, MAX_DEVICES, MAX_DRIFT_MS, MAX_OPEN_INVITES } from './limits.ts';
-import { isExpired, type Roster, requireOpen, requireSignature } from './roster.ts';
+import { isExpired, type Roster, requireOpen, requireSignature, requireSinceReseed } from './roster.ts';
 import { keyId } from './signing.ts';
 
 /** The last segment of a replica. */
@@ -34,18 +34,25 @@ export interface AppendContext {
   readonly nowMs: number;
 }
 
-export function requireCursor(stream: StreamView, roster: Roster, { seq, hash }: Cursor): void {
-  if (seq < roster.horizon) {
-    throw new TidemarkError('below-horizon', `The cursor, ${seq}, is below the horizon, ${roster.horizon}.`);
-  }
+/** Throws if the cursor is seen to be on another history than the relay's. */
+function requireHistory(stream: StreamView, roster: Roster, { seq, hash }: Cursor): void {
+  requireSinceReseed(roster, seq);
   if (seq > stream.head.seq) {
     throw new TidemarkError(
       'relay-rolled-back',
       `The replica is at ${seq}, but the stream ends at ${stream.head.seq}.`,
     );
   }
-  if (stream.hashAt(seq) !== hash) {
+  const held = stream.hashAt(seq);
+  if (held !== hash && (held !== undefined || seq >= roster.horizon)) {
     throw new TidemarkError('relay-rolled-back', `The relay's stream up to ${seq} differs from the replica's.`);
+  }
+}
+
+export function requireCursor(stream: StreamView, roster: Roster, cursor: Cursor): void {
+  requireHistory(stream, roster, cursor);
+  if (cursor.seq < roster.horizon) {
+    throw new TidemarkError('below-horizon', `The cursor, ${cursor.seq}, is below the horizon, ${roster.horizon}.`);
   }
 }
 
@@ -68,8 +75,9 @@ export function judgeSegment(segment: Segment, { stream, roster, sender, nowMs }
   const next = (last?.replicaSeq ?? 0) + 1;
   if (replicaSeq < next) {
     const held = stream.segmentAt(replica, replicaSeq);
+    if (held?.hash === segment.hash) return held.seq;
+    requireHistory(stream, roster, segment.cursor);
     if (!held) throw new TidemarkError('below-horizon', `The relay no longer holds ${name}.`);
-    if (held.hash === segment.hash) return held.seq;
     throw new TidemarkError('store-behind', `The relay holds another ${name}: the file was restored or copied.`);
   }
   // A relay that lost data also sees gaps; the cursor tells the true cause, so it is checked first.
@@ -113,6 +121,7 @@ export function judgeMember(
   { stream, roster, sender, nowMs }: AppendContext,
 ): number | (() => void) {
   if (entry.type === 'lapse') throw new TidemarkError('forbidden', 'Only the relay retires an idle device.');
+  if (entry.type === 'reseed') throw new TidemarkError('forbidden', 'A reseed entry comes only with a new stream.');
   const held = roster.seqOf(entry.hash);
   if (held !== undefined) return held;
   const joiner = entry.type === 'join' ? keyId(entry.signingKey) : undefined;
@@ -133,10 +142,13 @@ export function judgeMember(
     const open = roster.invites.values().filter((invite) => invite.status === 'open' && !isExpired(invite, nowMs));
     requireRoom('open invites', open, MAX_OPEN_INVITES);
   } else if (entry.type === 'revoke') {
-    if (!roster.devices.has(entry.device))
+    // A device that a reseed left out still holds the key. Only the revoker can tell which invites it knows.
+    const mayCancel = roster.reseed !== undefined && !roster.devices.has(entry.device);
+    if (!mayCancel && !roster.devices.has(entry.device)) {
       throw new TidemarkError('not-found', `The store has no device ${entry.device}.`);
-    const recipients = roster.recipients(entry.device, entry.atMs);
+    }
     const granted = new Set(entry.grants.map(({ to }) => to));
+    const recipients = roster.recipients(entry.device, entry.atMs).filter(({ id }) => !mayCancel || granted.has(id));
     if (granted.size !== recipients.length || recipients.some(({ id }) => !granted.has(id))) {
       throw new TidemarkError('roster-moved', 'The revocation does not give the new key to exactly those who remain.');
     }

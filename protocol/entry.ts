@@ -72,6 +72,11 @@ const entry = union({
   lapse: struct({ device: id }),
   /** By an owner, who has verified the checkpoint at `seq`. The relay drops the segments below it, and refuses such a basis. */
   horizon: struct({ ...signedBy, seq: uint }),
+  /**
+   * By an owner. It ends the membership entries that a reseeded stream starts with, and `cursor` is the one after them.
+   * Of two reseeds, the one with the later `atMs` counts.
+   */
+  reseed: struct({ ...signedBy, cursor }),
 });
 
 export type EntryFields = Value<typeof entry>;

@@ -30,7 +30,7 @@ export const HINTS = {
   'replica-gap': 'A segment is missing from the stream. Tell the operator of the relay.',
   'replica-replay': 'A segment came twice. Tell the operator of the relay.',
   'store-behind': 'This file was copied or restored. Keep it, and join the store in a new file.',
-  'relay-rolled-back': 'The relay lost data. Keep this file, and tell the operator of the relay.',
+  'relay-rolled-back': 'Keep this file. If the relay lost data, run `tidemark reseed` on an owner, then sync again.',
   'old-key': 'Sync again to take the new key.',
   'below-horizon': 'Sync again to catch up.',
   // The relay and membership

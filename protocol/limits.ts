@@ -25,6 +25,9 @@ export const MAX_LABEL_BYTES = 256;
 export const MAX_BATCH_ENTRIES = 1000;
 export const MAX_BATCH_BYTES = 4 * MIB;
 export const MAX_FRAME_BYTES = MAX_BATCH_BYTES + 64 * KIB;
+/** A reseed carries a store's lasting membership entries in one request. */
+export const MAX_RESEED_ENTRIES = 50_000;
+export const MAX_RESEED_BYTES = 16 * MIB;
 /** A page ends with the entry that reaches either bound. */
 export const MAX_PAGE_ENTRIES = 1000;
 export const PAGE_BYTES = MIB;

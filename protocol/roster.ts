@@ -1,5 +1,6 @@
 // Who belongs to a store: a fold over its membership entries. The relay runs it to admit entries, and every client runs
 // it again so that it need not trust the relay. It reads no clock, so all reach the same result.
+import { advance, type Cursor, START } from './cursor.ts';
 import { type EntryOf, FIRST_EPOCH, type MemberEntry, type Role, type Segment } from './entry.ts';
 import { TidemarkError } from './errors.ts';
 import type { Manifest } from './manifest.ts';
@@ -43,6 +44,12 @@ export interface Rotation {
   readonly link: Uint8Array;
 }
 
+/** An entry's place and its own hash. */
+export interface Landmark {
+  readonly seq: number;
+  readonly hash: string;
+}
+
 const invalid = (message: string) => new TidemarkError('membership', message);
 
 export const isExpired = (invite: Invite, nowMs: number) => invite.expiresAtMs !== null && nowMs > invite.expiresAtMs;
@@ -61,6 +68,11 @@ export function requireSignature(key: string, signed: { hash: string; signature:
   if (!verifySignature(key, signed)) throw new TidemarkError('bad-signature', `The signature of ${what} is wrong.`);
 }
 
+/** A reseeded stream repeats the first entries of the old one, so a position among them proves nothing. */
+export function requireSinceReseed({ reseed }: Roster, seq: number): void {
+  if (reseed && seq < reseed.seq) throw new TidemarkError('relay-rolled-back', 'The store has been reseeded.');
+}
+
 function holderOf(entry: EntryOf<'genesis' | 'invite' | 'join'>, seq: number, role: Role): Holder {
   const { signingKey, agreementKey, atMs } = entry;
   // Copies, since a view would keep the entry's whole page alive.
@@ -72,9 +84,14 @@ export class Roster {
   readonly devices = new Map<string, Device>();
   readonly invites = new Map<string, Invite>();
   readonly rotations: Rotation[] = [];
+  /** Not all of them are in `devices`. */
+  readonly revoked = new Set<string>();
   readonly #seqByHash = new Map<string, number>();
   #genesisHash: string | undefined;
   #seq = 0;
+  #lastHash = '';
+  #prefix = START;
+  #reseed: (Landmark & { readonly signer: string; readonly atMs: number }) | undefined;
   #horizon = 0;
 
   /** A client passes the hash that its invite code pins. */
@@ -89,6 +106,20 @@ export class Roster {
   /** Of the last entry folded in. */
   get seq(): number {
     return this.#seq;
+  }
+
+  get last(): Landmark {
+    return { seq: this.#seq, hash: this.#lastHash };
+  }
+
+  /** The cursor after the unbroken run of membership entries that the stream starts with. */
+  get prefix(): Cursor {
+    return this.#prefix;
+  }
+
+  /** The stream's reseed entry, if it has one. */
+  get reseed() {
+    return this.#reseed;
   }
 
   get epoch(): number {
@@ -107,6 +138,32 @@ export class Roster {
   /** The epoch that an entry at `seq` must name. */
   epochAt(seq: number): number {
     return this.rotations.findLast((rotation) => rotation.seq < seq)?.epoch ?? FIRST_EPOCH;
+  }
+
+  /** Whether a device has left and no later entry needs it. A single-use invite's join shows that the invite is used. */
+  isGone(id: string): boolean {
+    const device = this.devices.get(id);
+    return device?.status === 'retired' && device.ephemeral && this.invites.get(device.invites[0])?.reusable === true;
+  }
+
+  /** The entries of a device that a reader can do without. Those that a reseed entry vouches for stay. */
+  dispensableSeqs(id: string): [joinSeq: number, leftSeq: number] | undefined {
+    const device = this.devices.get(id);
+    if (!device?.leftSeq || !this.isGone(id) || device.seq < (this.#reseed?.seq ?? 0)) return undefined;
+    return [device.seq, device.leftSeq];
+  }
+
+  /** Forgets the devices that were gone by the horizon, as a joiner never learns of them. Returns their entries' `seq`s. */
+  prune(): Set<number> {
+    const seqs = new Set<number>();
+    for (const id of this.devices.keys()) {
+      const own = this.dispensableSeqs(id);
+      if (!own || own[1] > this.#horizon) continue;
+      this.devices.delete(id);
+      for (const seq of own) seqs.add(seq);
+    }
+    for (const [hash, seq] of this.#seqByHash) if (seqs.has(seq)) this.#seqByHash.delete(hash);
+    return seqs;
   }
 
   /** Who gets the new key when `revoked` is revoked: the other devices, and the invites that it can't know. */
@@ -142,6 +199,8 @@ export class Roster {
     return () => {
       change();
       this.#seq = seq;
+      this.#lastHash = entry.hash;
+      if (seq === this.#prefix.seq + 1) this.#prefix = advance(this.#prefix, entry.hash);
       this.#seqByHash.set(entry.hash, seq);
     };
   }
@@ -220,6 +279,13 @@ export class Roster {
         return () => {
           this.#horizon = entry.seq;
         };
+      case 'reseed':
+        if (this.#reseed || seq !== this.#prefix.seq + 1 || entry.cursor.hash !== this.#prefix.hash) {
+          throw invalid('The reseed entry does not follow the entries that its owner signed.');
+        }
+        return () => {
+          this.#reseed = { seq, hash: entry.hash, signer: entry.signer, atMs: entry.atMs };
+        };
     }
   }
 
@@ -251,8 +317,9 @@ export class Roster {
     const holder = holderOf(entry, seq, ephemeral ? 'writer' : invite.role);
     const before = this.devices.get(holder.id);
     if (this.invites.has(holder.id)) throw invalid("The device's key is already in use.");
+    if (this.revoked.has(holder.id)) throw new TidemarkError('revoked', `Device ${holder.id} is revoked.`);
     if (before) {
-      if (before.status === 'revoked' || before.ephemeral) requireActive(before);
+      if (before.ephemeral) requireActive(before);
       if (before.ephemeral || ephemeral) throw invalid('An ephemeral device joins once, with keys of its own.');
       // Devices don't sign their join, so an invite's holder must not be able to change another device's record.
       if (before.signingKey !== entry.signingKey || before.agreementKey !== entry.agreementKey) {
@@ -274,7 +341,7 @@ export class Roster {
     if (entry.device === entry.signer) throw new TidemarkError('forbidden', 'A device can not revoke itself.');
     // It may be unknown here: a joiner is not sent the ephemeral devices that were gone before its checkpoint.
     const target = this.devices.get(entry.device);
-    if (target?.status === 'revoked') throw invalid(`Device ${entry.device} is already revoked.`);
+    if (this.revoked.has(entry.device)) throw invalid(`Device ${entry.device} is already revoked.`);
     const grants = new Map(entry.grants.map(({ to, grant }) => [to, new Uint8Array(grant)]));
     const recipients = this.recipients(entry.device, entry.atMs);
     if (recipients.some((recipient) => 'ephemeral' in recipient && !grants.has(recipient.id))) {
@@ -283,6 +350,7 @@ export class Roster {
     return () => {
       const epoch = this.epoch + 1;
       this.rotations.push({ seq, epoch, link: new Uint8Array(entry.link) });
+      this.revoked.add(entry.device);
       if (target) Object.assign(target, { status: 'revoked', leftSeq: target.leftSeq ?? seq });
       for (const recipient of recipients) {
         const grant = grants.get(recipient.id);

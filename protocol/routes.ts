@@ -1,4 +1,4 @@
-// The HTTP routes that devices call. Each but `create` is signed as auth.ts says. Bodies are binary; a failure is JSON
+// The HTTP routes that devices call. Each but `create` and `reseed` is signed as auth.ts says. Bodies are binary; a failure is JSON
 // (refusal.ts). Every response has the relay's time in `Date`. The routes of accounts are in accounts-api.ts.
 import type { Target } from './auth.ts';
 import type { Cursor } from './cursor.ts';
@@ -7,9 +7,14 @@ export const BINARY = 'application/octet-stream';
 
 const route = (method: string, store: string, rest: string): Target => ({ method, path: `/v1/stores/${store}${rest}` });
 
+const named = (name?: string) => (name ? `?name=${encodeURIComponent(name)}` : '');
+
 export const routes = {
   /** With an API key or a ticket. The genesis entry → 204. Sending the same entry again succeeds. */
-  create: (store: string, name?: string) => route('PUT', store, name ? `?name=${encodeURIComponent(name)}` : ''),
+  create: (store: string, name?: string) => route('PUT', store, named(name)),
+
+  /** With an API key or a ticket. The new stream, as reseed.ts says → 204. Sending it again changes nothing. */
+  reseed: (store: string, name?: string) => route('POST', store, `/reseed${named(name)}`),
 
   /** An `append` frame, of segments or membership entries → an `appended` frame. */
   append: (store: string) => route('POST', store, '/entries'),

@@ -1,17 +1,16 @@
 // Changes to a store's members, and the list of them.
 import { toHex } from '../../protocol/codec.ts';
-import { type EntryFields, type Role, signEntry } from '../../protocol/entry.ts';
+import type { EntryFields, Role } from '../../protocol/entry.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
+import type { Roster } from '../../protocol/roster.ts';
 import { KEY_BYTES, type Random } from '../keys/cipher.ts';
 import { type Identity, identityFromSecret } from '../keys/identity.ts';
 import { encodeCode } from '../keys/invite-code.ts';
 import type { StoreKey } from '../keys/store-key.ts';
-import { requireAccepted } from '../transport/append.ts';
 import type { Abortable } from '../transport/transport.ts';
-import { type Actor, refresh } from './actor.ts';
+import { type Actor, appendEntry, refresh, type SignedBy, signedByNow } from './actor.ts';
 
 const DEFAULT_INVITE_TTL_MS = 24 * 3_600_000;
-const MAX_TRIES = 5;
 /** A character takes up to 3 bytes for each UTF-16 unit, and the encrypted label may have 256. */
 const MAX_NAME_LENGTH = 64;
 
@@ -45,35 +44,11 @@ export interface Revocation {
   readonly recoveryCode?: string;
 }
 
-type SignedBy = { signer: string; epoch: number; atMs: number };
-
 /** The fields by which an entry adds `identity` to the store. */
 export async function holderFields(identity: Identity, key: StoreKey, name: string, random: Random) {
   const { signer, agreementKey } = identity;
   const label = key.encrypt(`label ${signer.id}`, Buffer.from(name.slice(0, MAX_NAME_LENGTH)), random);
   return { signingKey: signer.publicKey, agreementKey, grant: await key.grantTo(agreementKey), label };
-}
-
-/**
- * Appends the entry that `build` makes from the newest members, and builds it again if they change meanwhile.
- * `build` gives `undefined` if they show that nothing is left to do.
- */
-export async function appendEntry(
-  actor: Actor,
-  build: (signedBy: SignedBy, key: StoreKey) => Promise<EntryFields | undefined> | EntryFields | undefined,
-  options: Abortable,
-  from = 0,
-): Promise<void> {
-  const { identity, membership, client } = actor;
-  for (let tries = 1; ; tries++) {
-    await refresh(actor, options, from);
-    const key = membership.newestKey;
-    const fields = await build({ signer: identity.signer.id, epoch: key.epoch, atMs: client.endpoint.relayNow() }, key);
-    if (!fields) return;
-    const answer = await client.append([signEntry(membership.storeId, fields, identity.signer).bytes], options);
-    const hasMoved = answer.refusal?.kind === 'old-key' || answer.refusal?.kind === 'roster-moved';
-    if (!hasMoved || tries === MAX_TRIES) return requireAccepted(answer, 1);
-  }
 }
 
 export async function invite(actor: Actor, options: InviteOptions): Promise<string> {
@@ -96,15 +71,28 @@ export async function invite(actor: Actor, options: InviteOptions): Promise<stri
       : { role, reusable: Boolean(reusable), expiresAtMs: signedBy.atMs + ttlMs }),
   });
   await appendEntry(actor, build, options);
+  // A reseed keeps only the invites that its owner knows. The code is good either way, so a failure must not lose it.
+  await refresh(actor, options).catch(() => {});
   const { storeId, roster } = membership;
   const genesisHash = roster.genesisHash as string;
   const pins = { storeId, genesisHash, checkpointSeq, relay: client.endpoint.url };
   return encodeCode({ secret: toHex(secret), reusable: Boolean(reusable || recovery), ...pins });
 }
 
-export async function revoke(actor: Actor, device: string, options: Abortable): Promise<Revocation> {
+/** `witness` is a roster of another history, for a device that this one lacks: it tells which invites the device used. */
+export async function revokeFields(actor: Actor, device: string, witness?: Roster): Promise<EntryFields> {
   const { membership, random } = actor;
   const { roster } = membership;
+  const signedBy = signedByNow(actor);
+  const { next, link } = membership.newestKey.rotate(random(KEY_BYTES), random);
+  const used = roster.devices.has(device) ? [] : (witness?.devices.get(device)?.invites ?? []);
+  const recipients = roster.recipients(device, signedBy.atMs).filter(({ id }) => !used.includes(id));
+  const grants = recipients.map(async ({ id, agreementKey }) => ({ to: id, grant: await next.grantTo(agreementKey) }));
+  return { type: 'revoke', ...signedBy, device, link, grants: await Promise.all(grants) };
+}
+
+export async function revoke(actor: Actor, device: string, options: Abortable): Promise<Revocation> {
+  const { roster } = actor.membership;
   const openInvites = () => [...roster.invites.values()].filter(({ status }) => status === 'open');
   const isRevoked = () => roster.devices.get(device)?.status === 'revoked';
   await refresh(actor, options);
@@ -113,18 +101,9 @@ export async function revoke(actor: Actor, device: string, options: Abortable): 
     throw new TidemarkError('not-found', `The store has no device ${device}.`, { hint });
   }
   const before = openInvites();
-  const build = async (signedBy: SignedBy, key: StoreKey): Promise<EntryFields> => {
-    const { next, link } = key.rotate(random(KEY_BYTES), random);
-    const recipients = roster.recipients(device, signedBy.atMs);
-    const grants = recipients.map(async ({ id, agreementKey }) => ({
-      to: id,
-      grant: await next.grantTo(agreementKey),
-    }));
-    return { type: 'revoke', ...signedBy, device, link, grants: await Promise.all(grants) };
-  };
   // Running it again after a lost answer succeeds.
   if (!isRevoked()) {
-    await appendEntry(actor, build, options);
+    await appendEntry(actor, () => revokeFields(actor, device), options);
     await refresh(actor, options);
   }
   if (!isRevoked()) throw new TidemarkError('membership', 'The relay accepted the revocation, but withholds it.');

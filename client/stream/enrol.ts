@@ -21,9 +21,9 @@ import { bearer } from '../transport/bearer.ts';
 import { Endpoint, type EndpointOptions } from '../transport/endpoint.ts';
 import { StoreClient } from '../transport/store-client.ts';
 import type { Abortable } from '../transport/transport.ts';
-import { type Actor, refresh } from './actor.ts';
+import { type Actor, appendEntry, refresh } from './actor.ts';
 import { requireManifest } from './checkpoint.ts';
-import { appendEntry, holderFields, invite } from './devices.ts';
+import { holderFields, invite } from './devices.ts';
 import { Member } from './member.ts';
 import { type MemberRecord, Membership } from './membership.ts';
 
@@ -83,7 +83,7 @@ async function actorOf(
   options: MemberOptions,
 ): Promise<Actor> {
   const identity = await identityFromSecret(fromHex(secret));
-  const client = new StoreClient(endpoint, membership.storeId, identity.signer);
+  const client = new StoreClient(endpoint, membership.storeId, identity.signer, membership);
   return { identity, membership, client, random: options.random ?? randomBytes };
 }
 
@@ -181,7 +181,11 @@ export async function joinStore(options: JoinStoreOptions): Promise<Enrolment> {
   }
   await refresh(actor, options, checkpointSeq);
   await folder.saveDevice(storeId, actor.identity.signer.id, { secret, genesisHash });
-  const member = new Member(actor, folder, Math.max(checkpointSeq, code.checkpointSeq));
+  // A code from before a reseed names a checkpoint of a stream that is gone.
+  const { invites, reseed } = membership.roster;
+  const invitedSeq = invites.get((await identityFromSecret(fromHex(code.secret))).signer.id)?.seq ?? Infinity;
+  const pinnedSeq = reseed && invitedSeq < reseed.seq ? 0 : code.checkpointSeq;
+  const member = new Member(actor, folder, Math.max(checkpointSeq, pinnedSeq));
   return { member, settle: () => folder.endAttempt(intent) };
 }
 

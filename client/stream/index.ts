@@ -9,5 +9,6 @@ export type { CreateStoreOptions, JoinStoreOptions, MemberOptions } from './enro
 export { createStore, joinStore, openStore } from './enrol.ts';
 export type { Member } from './member.ts';
 export type { MemberRecord } from './membership.ts';
+export type { ReseedOptions } from './reseed.ts';
 export type { PackFields, SegmentHeader } from './segment.ts';
 export type { ChainHead, Position, Verified, VerifiedEntry, VerifiedMember, VerifiedSegment } from './verify.ts';

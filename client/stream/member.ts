@@ -19,6 +19,7 @@ import {
 } from './devices.ts';
 import { freshActor } from './fresh.ts';
 import type { MemberRecord } from './membership.ts';
+import { type ReseedOptions, reseed } from './reseed.ts';
 import { type Packed, type PackFields, pack, type Unpacked, unpack } from './segment.ts';
 import { Trail } from './trail.ts';
 import { type Position, type Verified, verify } from './verify.ts';
@@ -61,6 +62,11 @@ export class Member {
   /** The newest horizon that is known here, or 0. Its entry may be past the replica's cursor. */
   get horizon(): number {
     return this.#actor.membership.roster.horizon;
+  }
+
+  /** Names the reseed that this member's stream starts with, or is empty. It never changes: see `fresh`. */
+  get generation(): string {
+    return this.#actor.membership.roster.reseed?.hash ?? '';
   }
 
   /** The key epoch that `pack` uses. The relay refuses a segment of an older one as `old-key`. */
@@ -132,7 +138,7 @@ export class Member {
   /** Of the oldest checkpoint that the stream can be read from. It follows from signed entries, not the relay's word. */
   async oldestCheckpointSeq(options: Abortable = {}): Promise<number> {
     await this.refresh(options);
-    return Math.max(this.horizon, 1);
+    return Math.max(this.horizon, this.#actor.membership.roster.reseed?.seq ?? 1);
   }
 
   /** Lets the relay drop all below the checkpoint at `seq`, which this owner has verified. */
@@ -140,9 +146,23 @@ export class Member {
     return moveHorizon(this.#actor, seq, options);
   }
 
-  /** An independent member for the same device, with all the membership entries that the relay has now. */
+  /**
+   * An independent member for the same device, with all the membership entries that the relay has now. Its `generation`
+   * differs if the store has been rightly reseeded. It then has every revocation that this member knows.
+   */
   async fresh(options: Abortable = {}): Promise<Member> {
-    return new Member(await freshActor(this.#actor, options), this.#folder, this.#checkpointSeq);
+    const member = new Member(await freshActor(this.#actor, options), this.#folder);
+    if (member.generation === this.generation) member.#checkpointSeq = this.#checkpointSeq;
+    return member;
+  }
+
+  /**
+   * Replaces the store's stream on the relay with one that holds only its members. It takes segments once the returned
+   * member has put a checkpoint at `cursor`. This member stays as it is, and the relay refuses it from now on.
+   */
+  async reseed(options: ReseedOptions): Promise<{ member: Member; cursor: Cursor }> {
+    const { actor, cursor } = await reseed(this.#actor, options);
+    return { member: new Member(actor, this.#folder), cursor };
   }
 
   invite(options: InviteOptions = {}): Promise<string> {

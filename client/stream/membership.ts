@@ -1,11 +1,11 @@
-// What one device or invite knows of its store's members, and the store's keys that follow from that. It only grows, and
+// What one device or invite knows of its store's members, and the store's keys that follow from that. It
 // may run ahead of a replica's cursor: a joiner needs the newest key before it has read anything.
 import { decodeEntry, FIRST_EPOCH, type MemberEntry } from '../../protocol/entry.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
-import { Roster } from '../../protocol/roster.ts';
+import { type Landmark, Roster } from '../../protocol/roster.ts';
 import type { Identity } from '../keys/identity.ts';
 import { StoreKey } from '../keys/store-key.ts';
-import type { StoreClient } from '../transport/store-client.ts';
+import type { Standing, StoreClient } from '../transport/store-client.ts';
 import type { Abortable } from '../transport/transport.ts';
 
 /** A membership entry as a replica stores it. */
@@ -14,16 +14,29 @@ export interface MemberRecord {
   readonly bytes: Uint8Array;
 }
 
-export class Membership {
+export class Membership implements Standing {
   readonly storeId: string;
   readonly roster: Roster;
   readonly #records = new Map<number, Uint8Array>();
   readonly #keys = new Map<number, StoreKey>();
   #newest: StoreKey | undefined;
+  readonly #isOfMember: boolean;
+  #prunedHorizon = 0;
 
-  constructor(storeId: string, genesisHash: string) {
+  /** `isOfMember` says that its holder is known to have joined, though nothing is folded in yet. */
+  constructor(storeId: string, genesisHash: string, { isOfMember = false } = {}) {
+    this.#isOfMember = isOfMember;
     this.storeId = storeId;
     this.roster = new Roster(genesisHash);
+  }
+
+  get hasJoined(): boolean {
+    return this.#isOfMember || this.#newest !== undefined;
+  }
+
+  /** None until the first fetch is complete, which may pass through the entries before a reseed. */
+  get landmark(): Landmark | undefined {
+    return this.#newest && this.roster.last;
   }
 
   records(afterSeq: number): MemberRecord[] {
@@ -37,6 +50,9 @@ export class Membership {
 
   /** Checks the entry and folds it in, unless it is in already. */
   fold(seq: number, entry: MemberEntry, { trusted = false } = {}): void {
+    if (entry.type === 'reseed' && this.#newest && entry.hash !== this.roster.reseed?.hash) {
+      throw new TidemarkError('relay-rolled-back', 'The store has been reseeded.');
+    }
     this.roster.apply(seq, entry, { trusted });
     // A copy, since a view would keep the entry's whole page alive.
     if (!this.#records.has(seq)) this.#records.set(seq, new Uint8Array(entry.bytes));
@@ -48,6 +64,14 @@ export class Membership {
       if (entry.type === 'segment') throw new TidemarkError('membership', `Entry ${seq} is not about membership.`);
       this.fold(seq, entry, options);
     }
+  }
+
+  /** Keeps a fleet's comings and goings from piling up. A reader at `cursorSeq` never meets the entries that go. */
+  prune(cursorSeq: number): void {
+    const { horizon } = this.roster;
+    if (horizon === this.#prunedHorizon || cursorSeq < horizon) return;
+    this.#prunedHorizon = horizon;
+    for (const seq of this.roster.prune()) this.#records.delete(seq);
   }
 
   /** Folds in what the relay has beyond the known entries. `from` is a joiner's, as `routes.members` describes. */

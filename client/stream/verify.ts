@@ -217,6 +217,7 @@ export async function verify(
   options: Abortable,
 ): Promise<Verified> {
   const { membership, identity } = actor;
+  membership.prune(position.cursor.seq);
   const { steps, refusal } = link(actor, trail, page, position);
   const entries: VerifiedEntry[] = [];
   let heldBytes = 0;

@@ -67,6 +67,10 @@ export async function appendPacked(
         // The condition is about other writers, so it moves along with this call's own segments.
         if (head !== undefined && !duplicate) head = seq;
       }
+      // A replica sends its lowest segment first, so a gap is one that the relay had accepted.
+      if (answer.refusal?.kind === 'replica-gap') {
+        throw new TidemarkError('relay-rolled-back', `A segment that was sent is lost. ${answer.refusal.message}`);
+      }
       requireAccepted(answer, batch.length);
     }
     return { accepted: seqs.length, seqs };

@@ -48,7 +48,7 @@ async function upgrade(
     return await within(promise, { timeoutMs: endpoint.timeoutMs, signal });
   } catch (error) {
     socket.terminate();
-    throw endpoint.unreachable(error);
+    throw client.explain(endpoint.unreachable(error));
   }
 }
 

@@ -121,7 +121,7 @@ export class SocketTransport implements LiveTransport {
       if (frame.type === 'page') this.#pages?.push(frame);
       else if (frame.type === 'appended') this.#appends.get(frame.id)?.resolve(frame);
       else if (frame.type === 'time') this.#times.shift()?.resolve(frame.nowMs);
-      else if (frame.type === 'refused') this.#fail(fromRefusal(frame.refusal));
+      else if (frame.type === 'refused') this.#fail(this.#client.explain(fromRefusal(frame.refusal)));
     } catch (error) {
       this.#fail(this.#client.endpoint.unreachable(error));
     }

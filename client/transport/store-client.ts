@@ -8,6 +8,7 @@ import { type Down, type DownFrame, decodeDown, encodeUp, type Page } from '../.
 import { MAX_CHUNK_BYTES, MAX_FRAME_BYTES } from '../../protocol/limits.ts';
 import { decodeManifest, type Manifest } from '../../protocol/manifest.ts';
 import { fromRefusal } from '../../protocol/refusal.ts';
+import type { Landmark } from '../../protocol/roster.ts';
 import { routes } from '../../protocol/routes.ts';
 import { type Signer, sha256 } from '../../protocol/signing.ts';
 import type { Call, Endpoint } from './endpoint.ts';
@@ -21,19 +22,49 @@ function expectFrame<T extends DownFrame['type']>(type: T, bytes: Uint8Array): D
   return frame as Down<T>;
 }
 
+/** What the caller knows of its place in the store. */
+export interface Standing {
+  /** Whether it has been a member. */
+  readonly hasJoined: boolean;
+  /** The last membership entry that the relay must have. */
+  readonly landmark: Landmark | undefined;
+}
+
 export class StoreClient {
   readonly endpoint: Endpoint;
   readonly storeId: string;
   readonly #signer: Signer;
+  readonly #standing: Standing;
 
-  constructor(endpoint: Endpoint, storeId: string, signer: Signer) {
+  constructor(
+    endpoint: Endpoint,
+    storeId: string,
+    signer: Signer,
+    standing: Standing = { hasJoined: false, landmark: undefined },
+  ) {
+    this.#standing = standing;
     this.endpoint = endpoint;
     this.storeId = storeId;
     this.#signer = signer;
   }
 
   authorization(target: Target): string {
-    return signRequest(this.#signer, target, this.endpoint.relayNow());
+    return signRequest(this.#signer, target, this.endpoint.relayNow(), this.#standing.landmark);
+  }
+
+  /** A relay that has never heard of a member has lost something, whatever it takes the reason to be. */
+  explain<E>(cause: E): E | TidemarkError {
+    if (!this.#standing.hasJoined || !(cause instanceof TidemarkError)) return cause;
+    if (cause.kind === 'no-such-store') {
+      const message = `The relay does not have store ${this.storeId}: it lost its data, or the store was deleted.`;
+      return new TidemarkError('relay-rolled-back', message, { cause });
+    }
+    if (cause.kind !== 'unauthorized') return cause;
+    const message =
+      'The relay does not know this device: it lost data, or an owner who never knew the device reseeded it.';
+    const hint =
+      'If an owner has reseeded the store, run `tidemark join` on this file with a new invite. Otherwise run `tidemark reseed` on an owner.';
+    return new TidemarkError('relay-rolled-back', message, { hint, cause });
   }
 
   async append(entries: Uint8Array[], { ifHead, signal }: AppendOptions): Promise<Down<'appended'>> {
@@ -43,7 +74,11 @@ export class StoreClient {
 
   async *read(cursor: Cursor, replica: string | undefined, { signal }: Abortable): AsyncGenerator<Page> {
     const body = this.endpoint.stream(this.#signed(routes.read(this.storeId, cursor, replica), signal));
-    for await (const frame of splitFrames(body)) yield expectFrame('page', frame);
+    try {
+      for await (const frame of splitFrames(body)) yield expectFrame('page', frame);
+    } catch (error) {
+      throw this.explain(error);
+    }
   }
 
   async members(after: number, from: number, { signal }: Abortable): Promise<Down<'members'>> {
@@ -64,8 +99,7 @@ export class StoreClient {
 
   /** `undefined` if the relay sends other bytes than `ref` names. */
   async getChunk(ref: ChunkRef, { signal }: Abortable): Promise<Uint8Array | undefined> {
-    const call = this.#signed(routes.getChunk(this.storeId, ref.hash), signal);
-    const bytes = await this.endpoint.call(call, MAX_CHUNK_BYTES);
+    const bytes = await this.#call(routes.getChunk(this.storeId, ref.hash), signal, undefined, MAX_CHUNK_BYTES);
     return bytes.length === ref.length && sha256(bytes) === ref.hash ? bytes : undefined;
   }
 
@@ -87,7 +121,14 @@ export class StoreClient {
     return { ...target, authorization: () => this.authorization(target), body, signal };
   }
 
-  #call(target: Target, signal: AbortSignal | undefined, body?: Uint8Array): Promise<Uint8Array> {
-    return this.endpoint.call(this.#signed(target, signal, body), MAX_FRAME_BYTES);
+  #call(
+    target: Target,
+    signal: AbortSignal | undefined,
+    body?: Uint8Array,
+    maxBytes = MAX_FRAME_BYTES,
+  ): Promise<Uint8Array> {
+    return this.endpoint.call(this.#signed(target, signal, body), maxBytes).catch((error) => {
+      throw this.explain(error);
+    });
   }
 }

@@ -175,7 +175,7 @@ test('an operator makes an account, whose ticket makes a store that it can suspe
   await admin(key, 'stores', 'suspend', store);
   expect(await a.json('sync')).toMatchObject(failure('suspended'));
   await admin(key, 'stores', 'delete', store);
-  expect(await a.json('sync')).toMatchObject(failure('no-such-store'));
+  expect(await a.json('sync')).toMatchObject(failure('relay-rolled-back'));
 
   const [{ id }] = await admin(key, 'keys', 'list');
   await admin(key, 'keys', 'revoke', id);

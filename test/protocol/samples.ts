@@ -39,6 +39,7 @@ const fields: EntryFields[] = [
   { type: 'revoke', ...by, device: other, link: bytes, grants: [{ to: signer.id, grant: bytes }] },
   { type: 'retire', ...by, replica },
   { type: 'horizon', ...by, seq: 300 },
+  { type: 'reseed', ...by, cursor },
 ];
 export const entries = [...fields.map((entry) => signEntry(store, entry, signer)), lapseEntry(store, other)];
 
@@ -57,7 +58,7 @@ export const upFrames: UpFrame[] = [
 
 const refusal = { kind: 'quota', message: 'Full.', retryAfterMs: 60_000 };
 export const downFrames: DownFrame[] = [
-  { type: 'page', nowMs, after: 0, end: cursor, head: 4, checkpointSeq: 2, entries: [bytes] },
+  { type: 'page', nowMs, after: 0, end: cursor, head: 4, checkpointSeq: 2, ripeSeq: 1, entries: [bytes] },
   { type: 'appended', nowMs, id: 5, head: 10, results: [{ seq: 9, duplicate: true }], refusal },
   { type: 'members', nowMs, more: false, entries: [{ seq: 1, bytes }] },
   { type: 'refused', nowMs, refusal },

@@ -6,6 +6,7 @@ import { delimit, splitFrames } from '../../protocol/frame-stream.ts';
 import { decodeDown, decodeUp, encodeDown, encodeUp } from '../../protocol/frames.ts';
 import { PROTOCOL_VERSION } from '../../protocol/limits.ts';
 import { decodeManifest } from '../../protocol/manifest.ts';
+import { encodeReseed } from '../../protocol/reseed.ts';
 import { routes } from '../../protocol/routes.ts';
 import { downFrames, entries, manifest, signer, store, upFrames } from './samples.ts';
 
@@ -18,6 +19,8 @@ test('the bytes on the wire are those of this version', async () => {
     ...upFrames.map((frame) => `up ${frame.type} ${toHex(encodeUp(frame))}`),
     ...downFrames.map((frame) => `down ${frame.type} ${toHex(delimit(encodeDown(frame)))}`),
     `authorization ${signRequest(signer, routes.members(store), 1_800_000_000_000)}`,
+    `authorization ${signRequest(signer, routes.members(store), 1_800_000_000_000, manifest.cursor)}`,
+    `reseed ${toHex(encodeReseed([Uint8Array.of(0xb0), Uint8Array.of(0xb1, 0xb2)]))}`,
   ];
   await expect(`${lines.join('\n')}\n`).toMatchFileSnapshot(`wire-v${PROTOCOL_VERSION}.txt`);
 });

@@ -40,7 +40,8 @@ async function setUp() {
   const { ticket } = await api<{ ticket: string }>(relay, victim.apiKey, 'POST /v1/tickets', { name: 'another store' });
   const outsider = await WireDevice.found(relay, { token: other.apiKey });
   const values = { account: victim.id, key: oldKey.id, store: owner.store, device: owner.id, hash };
-  return { other, owner, revoked, blocked, usedInvite, oldKey, ticket, outsider, values };
+  const history = await Object.assign(owner, { cursor: START }).pull();
+  return { history, other, owner, revoked, blocked, usedInvite, oldKey, ticket, outsider, values };
 }
 
 let world: Awaited<ReturnType<typeof setUp>>;
@@ -58,7 +59,9 @@ function attempt(route: string, credentials: (target: Target) => string | undefi
   };
   const { outsider, owner } = world;
   const genesis = route === 'PUT /v1/stores/:store' && owner.sign({ type: 'genesis', ...owner.keys, epoch: 1 }).bytes;
-  const body = method === 'GET' || method === 'HEAD' ? undefined : genesis || JSON.stringify(BODIES[route] ?? {});
+  const reseed = route === 'POST /v1/stores/:store/reseed' && owner.reseedBody(world.history);
+  const body =
+    method === 'GET' || method === 'HEAD' ? undefined : genesis || reseed || JSON.stringify(BODIES[route] ?? {});
   return to.fetch(`${to.url}${path}?after=0&hash=${outsider.cursor.hash}`, { method, headers, body });
 }
 
@@ -77,7 +80,8 @@ const INTRUDERS: Record<string, (target: Target) => string | undefined> = {
 };
 
 test('the table covers the routes of devices, of accounts and of the console', () => {
-  expect(ROUTES.length).toBeGreaterThanOrEqual(28);
+  expect(ROUTES.length).toBeGreaterThanOrEqual(29);
+  expect(ROUTES).toContain('POST /v1/stores/:store/reseed');
 });
 
 test.each(Object.keys(INTRUDERS))('every route refuses %s', async (who) => {

@@ -8,6 +8,7 @@ import {
   type ChainHead,
   type CreateStoreOptions,
   createStore,
+  type Fetch,
   type JoinStoreOptions,
   joinStore,
   type Member,
@@ -98,15 +99,15 @@ export function useScratch(): () => string {
   return () => join(folder, `${++count}`);
 }
 
-/** A real relay for the test file's lifetime, and ways to make stores on it. */
-export function useRelay() {
-  const path = useScratch();
-  let relay: LocalRelay;
-  beforeAll(async () => {
-    relay = await startRelay();
+/** Ways to make stores and devices on a relay. */
+export function storesOn(relay: () => { url: string; apiKey: string; fetch?: Fetch }, path: () => string) {
+  const createOptions = () => ({
+    relay: relay().url,
+    apiKey: relay().apiKey,
+    fetch: relay().fetch,
+    keys: path(),
+    path: path(),
   });
-  afterAll(() => relay.close());
-  const createOptions = () => ({ relay: relay.url, apiKey: relay.apiKey, keys: path(), path: path() });
 
   async function found(options: Partial<CreateStoreOptions> = {}): Promise<Peer & { recoveryCode: string }> {
     const { member, cursor, recoveryCode, settle } = await createStore({ ...createOptions(), ...options });
@@ -119,13 +120,24 @@ export function useRelay() {
 
   async function enter(by: Peer | string, options: Partial<JoinStoreOptions> = {}): Promise<Peer> {
     const code = typeof by === 'string' ? by : await by.member.invite();
-    const { member, settle } = await joinStore({ code, keys: path(), path: path(), ...options });
+    const { member, settle } = await joinStore({ code, fetch: relay().fetch, keys: path(), path: path(), ...options });
     const cursor = await member.getCheckpoint(path());
     await settle();
     return new Peer(member, cursor);
   }
 
-  return { relay: () => relay, path, createOptions, found, enter };
+  return { createOptions, found, enter };
+}
+
+/** A real relay for the test file's lifetime, and ways to make stores on it. */
+export function useRelay() {
+  const path = useScratch();
+  let relay: LocalRelay;
+  beforeAll(async () => {
+    relay = await startRelay();
+  });
+  afterAll(() => relay.close());
+  return { relay: () => relay, path, ...storesOn(() => relay, path) };
 }
 
 /** Matches a TidemarkError of this kind. */

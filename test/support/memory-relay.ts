@@ -6,6 +6,7 @@ import { TidemarkError } from '../../protocol/errors.ts';
 import { delimit } from '../../protocol/frame-stream.ts';
 import { decodeUp, encodeDown } from '../../protocol/frames.ts';
 import { refusalResponse } from '../../protocol/refusal.ts';
+import { checkReseed } from '../../protocol/reseed.ts';
 import { BINARY } from '../../protocol/routes.ts';
 import { sha256 } from '../../protocol/signing.ts';
 import { MemoryStorage } from './memory-storage.ts';
@@ -75,10 +76,8 @@ export class MemoryRelay {
       this.#open(id, Object.assign(new MemoryStorage(), { state: structuredClone(state) }));
   }
 
-  #open(id: string, storage: MemoryStorage) {
-    const held = { store: new Store(id, storage, this.policy, this.#now), storage };
-    this.#stores.set(id, held);
-    return held;
+  #open(id: string, storage: MemoryStorage): void {
+    this.#stores.set(id, { store: new Store(id, storage, this.policy, this.#now), storage });
   }
 
   #held(id: string) {
@@ -99,11 +98,14 @@ export class MemoryRelay {
   #route({ method, url, authorization, body }: Call): Response {
     if (url.pathname === '/health') return Response.json({ ok: true });
     const [, id, resource, hash] = PATH.exec(url.pathname) ?? [];
-    if (id && !resource && method === 'PUT') {
+    if (id && (resource ? resource === 'reseed' && method === 'POST' : method === 'PUT')) {
       if (authorization !== `Bearer ${this.apiKey}`)
         throw new TidemarkError('unauthorized', 'The API key is not known.');
-      const genesis = checkGenesis(id, body);
-      (this.#stores.get(id) ?? this.#open(id, new MemoryStorage())).store.create(genesis);
+      const storage = new MemoryStorage();
+      const held = this.#stores.get(id) ?? { store: new Store(id, storage, this.policy, this.#now), storage };
+      if (resource) held.store.reseed(checkReseed(id, body));
+      else held.store.create(checkGenesis(id, body));
+      this.#stores.set(id, held);
       return empty(204);
     }
     const { store, storage } = this.#held(id);

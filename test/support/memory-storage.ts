@@ -70,6 +70,10 @@ export class MemoryStorage implements Storage {
     else chains.get(entry.replica)?.push({ seq: head.seq, segment: entry });
   }
 
+  clear() {
+    this.state = new MemoryStorage().state;
+  }
+
   *entriesAfter(seq: number) {
     const { stream } = this.state;
     for (let index = seq; index < stream.length; index++) yield stream[index].entry.bytes;

@@ -119,6 +119,7 @@ function reading(relay: Relay): void {
       end: { seq: MAX_PAGE_ENTRIES },
       head: MAX_PAGE_ENTRIES + 4,
       checkpointSeq: 1,
+      ripeSeq: 1,
     });
     expect((await owner.pages(first.end))[0].entries).toHaveLength(2);
     owner.cursor = START;

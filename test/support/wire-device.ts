@@ -3,7 +3,7 @@
 import { randomBytes } from 'node:crypto';
 import { signRequest, type Target } from '../../protocol/auth.ts';
 import { toHex } from '../../protocol/codec.ts';
-import { type Cursor, START } from '../../protocol/cursor.ts';
+import { advance, type Cursor, START } from '../../protocol/cursor.ts';
 import {
   type ChunkRef,
   decodeEntry,
@@ -20,6 +20,7 @@ import { type Down, decodeDown, encodeUp, type Page } from '../../protocol/frame
 import { newStoreId, ZERO_HASH } from '../../protocol/ids.ts';
 import { type ManifestFields, signManifest } from '../../protocol/manifest.ts';
 import { fromRefusal, parseRefusal } from '../../protocol/refusal.ts';
+import { encodeReseed } from '../../protocol/reseed.ts';
 import { Roster } from '../../protocol/roster.ts';
 import { routes } from '../../protocol/routes.ts';
 import { sha256, signerFromSeed } from '../../protocol/signing.ts';
@@ -227,6 +228,14 @@ export class WireDevice {
       .recipients(device, Date.now())
       .map(({ id }) => ({ to: id, grant: Uint8Array.of(2) }));
     return this.sign({ type: 'revoke', device, link: Uint8Array.of(3), grants });
+  }
+
+  /** The body of a reseed by this device that keeps the membership entries among `history`. */
+  reseedBody(history: readonly Entry[], fields: Fields<'reseed'> = {}): Uint8Array {
+    const kept = history.filter(({ type }) => type !== 'segment' && type !== 'horizon' && type !== 'reseed');
+    const cursor = kept.reduce((from, { hash }) => advance(from, hash), START);
+    const epoch = FIRST_EPOCH + kept.filter(({ type }) => type === 'revoke').length;
+    return encodeReseed([...kept, this.sign({ type: 'reseed', cursor, epoch, ...fields })].map(({ bytes }) => bytes));
   }
 
   async revoke(device: string): Promise<void> {

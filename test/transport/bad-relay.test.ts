@@ -131,7 +131,7 @@ test('a relay that ignores the window is cut off', async () => {
     peer.once('message', () => {
       for (let after = 0; after < 20; after++) {
         const end = { ...START, seq: after + 1 };
-        peer.send(encodeDown({ type: 'page', nowMs: 0, after, end, head: 99, checkpointSeq: 0, entries }));
+        peer.send(encodeDown({ type: 'page', nowMs: 0, after, end, head: 99, checkpointSeq: 0, ripeSeq: 0, entries }));
       }
     }),
   );

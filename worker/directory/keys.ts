@@ -58,12 +58,16 @@ export async function revokeKey(db: Directory, account: string, id: string): Pro
     .where(live(eq(apiKeys.id, id)));
 }
 
+/** It takes the place of the account's earlier ticket for the same store. */
 export async function createTicket(db: Directory, fields: Omit<typeof tickets.$inferInsert, 'hash'>): Promise<string> {
   const ticket = `tmt_${fields.store}_${randomHex(32)}`;
-  await db.batch([
+  const row = { ...fields, hash: sha256(ticket) };
+  const replacing = { target: tickets.store, set: row, setWhere: eq(tickets.account, fields.account) };
+  const [, made] = await db.batch([
     db.delete(tickets).where(lt(tickets.expiresAtMs, Date.now())),
-    db.insert(tickets).values({ ...fields, hash: sha256(ticket) }),
+    db.insert(tickets).values(row).onConflictDoUpdate(replacing).returning({ store: tickets.store }),
   ]);
+  if (made.length === 0) throw new TidemarkError('store-exists', `Store ${fields.store} belongs to another account.`);
   return ticket;
 }
 

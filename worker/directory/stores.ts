@@ -1,4 +1,4 @@
-import { and, desc, eq, gt, sql } from 'drizzle-orm';
+import { and, desc, eq, gt, ne, sql } from 'drizzle-orm';
 import type { StoreSummary } from '../../protocol/accounts-api.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
 import { jurisdictionOf } from '../../protocol/ids.ts';
@@ -45,6 +45,12 @@ export async function registerStore(
     throw new TidemarkError('store-exists', `The account already has a store named ${JSON.stringify(name)}.`);
   }
   throw new TidemarkError('limit', `The account has reached its limit of ${maxStores} stores.`);
+}
+
+export async function requireNotForeign(db: Directory, id: string, account: string): Promise<void> {
+  if ((await db.$count(stores, and(eq(stores.id, id), ne(stores.account, account)))) > 0) {
+    throw new TidemarkError('store-exists', `Store ${id} belongs to another account.`);
+  }
 }
 
 /** Another account's store gets the same answer as one that does not exist. */

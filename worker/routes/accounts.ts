@@ -15,7 +15,14 @@ import {
 } from '../directory/accounts.ts';
 import { type Directory, openDirectory, randomBytes } from '../directory/directory.ts';
 import { type Caller, createKey, createTicket, isAdmin, listKeys, revokeKey } from '../directory/keys.ts';
-import { getStore, largestStores, listStores, setSuspended, unregisterStore } from '../directory/stores.ts';
+import {
+  getStore,
+  largestStores,
+  listStores,
+  requireNotForeign,
+  setSuspended,
+  unregisterStore,
+} from '../directory/stores.ts';
 import type { Env } from '../env.ts';
 import { storeDetail } from '../store-detail.ts';
 import { storeStub, unwrap } from '../store-stub.ts';
@@ -88,9 +95,10 @@ export function accountRoutes(router: Router): void {
     return OK;
   });
 
-  on('createTicket', anyKey, async (call, { name, jurisdiction, ttlMs }) => {
+  on('createTicket', anyKey, async (call, { name, store: existing, jurisdiction, ttlMs }) => {
     const account = await ownAccount(call, call.caller.account);
-    const store = newStoreId(randomBytes(STORE_ID_BYTES), jurisdiction);
+    const store = existing ?? newStoreId(randomBytes(STORE_ID_BYTES), jurisdiction);
+    if (existing) await requireNotForeign(call.db, existing, account);
     bucketOf(call.env, store);
     const expiresAtMs = Date.now() + ttlMs;
     return { ticket: await createTicket(call.db, { store, account, name, expiresAtMs }), store, expiresAtMs };

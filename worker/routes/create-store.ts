@@ -1,19 +1,23 @@
-// Makes a store, for an API key or a ticket.
+// Starts a store's stream, for an API key or a ticket: from a genesis entry, or anew by a reseed.
 import * as z from 'zod';
 import { checkGenesis } from '../../durable-objects/store.ts';
 import { name, storeId } from '../../protocol/accounts-api.ts';
+import { MAX_RESEED_BYTES } from '../../protocol/limits.ts';
 import { bearerToken, limitAddress, requireCaller } from '../account-auth.ts';
 import { readBody } from '../body.ts';
 import { bucketOf } from '../chunks.ts';
 import { openDirectory } from '../directory/directory.ts';
 import { redeemTicket } from '../directory/keys.ts';
-import { registerStore } from '../directory/stores.ts';
+import { registerStore, requireNotForeign } from '../directory/stores.ts';
+import type { Env } from '../env.ts';
 import { storeStub, unwrap } from '../store-stub.ts';
-import { type Guard, type Router, route } from './route.ts';
+import { type Guard, type Input, type Router, route } from './route.ts';
 
 const MAX_GENESIS_BYTES = 4096;
 
-const keyOrTicket: Guard<{ account: string; name?: string }> = {
+type Owner = { account: string; name?: string };
+
+const keyOrTicket: Guard<Owner> = {
   scheme: 'apiKey',
   async identify(c) {
     const token = bearerToken(c);
@@ -23,27 +27,50 @@ const keyOrTicket: Guard<{ account: string; name?: string }> = {
   },
 };
 
-const spec = {
+const named = { params: z.object({ store: storeId }), query: z.object({ name: name.optional() }) };
+
+const create = {
   method: 'put',
   path: '/v1/stores/{store}',
   summary: 'Create a store, with an API key or a ticket',
-  params: z.object({ store: storeId }),
-  query: z.object({ name: name.optional() }),
+  ...named,
   body: 'The genesis entry',
 } as const;
 
+const reseed = {
+  method: 'post',
+  path: '/v1/stores/{store}/reseed',
+  summary: "Replace a store's stream, with an API key or a ticket and an owner's signature",
+  ...named,
+  body: 'The membership entries, and a reseed entry',
+} as const;
+
+/** The directory comes first, so that no object holds data that no account can see or delete. */
+async function register(env: Env, { store: id, name }: Input<typeof create>, owner: Owner, genesisHash: string) {
+  const fields = { id, account: owner.account, name: owner.name ?? name ?? null, genesisHash };
+  const { suspended, maxBytes } = await registerStore(openDirectory(env), fields);
+  return { suspended, maxBytes };
+}
+
 export function createStoreRoute(router: Router): void {
-  route(router, keyOrTicket, spec, async (c, { store: id, name }, owner) => {
+  route(router, keyOrTicket, create, async (c, input, owner) => {
+    const { store: id } = input;
     bucketOf(c.env, id);
     const genesis = checkGenesis(id, await readBody(c.req.raw, MAX_GENESIS_BYTES));
-    // The directory comes first, so that no object holds data that no account can see or delete.
-    const { suspended, maxBytes } = await registerStore(openDirectory(c.env), {
-      id,
-      account: owner.account,
-      name: owner.name ?? name ?? null,
-      genesisHash: genesis.hash,
-    });
-    await unwrap(storeStub(c.env, id).create(id, genesis.bytes, { suspended, maxBytes }));
+    const terms = await register(c.env, input, owner, genesis.hash);
+    await unwrap(storeStub(c.env, id).create(id, genesis.bytes, terms));
+    return c.body(null, 204);
+  });
+
+  route(router, keyOrTicket, reseed, async (c, input, owner) => {
+    const { store: id } = input;
+    bucketOf(c.env, id);
+    await requireNotForeign(openDirectory(c.env), id, owner.account);
+    const body = await readBody(c.req.raw, MAX_RESEED_BYTES);
+    // If only the directory was lost, a reseed that the object refuses must not give the store to the caller's account.
+    const genesisHash = await unwrap(storeStub(c.env, id).admitReseed(id, body));
+    const terms = await register(c.env, input, owner, genesisHash);
+    await unwrap(storeStub(c.env, id).reseed(id, body, terms));
     return c.body(null, 204);
   });
 }
