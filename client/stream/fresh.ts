@@ -15,13 +15,14 @@ function requireKept(records: readonly MemberRecord[], membership: Membership): 
 }
 
 function requireSuccessor(known: Roster, next: Roster): void {
-  if (!next.reseed || next.reseed.atMs <= (known.reseed?.atMs ?? -1)) {
+  const { reseed } = next;
+  if (reseed && distrusted(known, next).has(reseed.signer)) {
+    const message = `The store was reseeded by device ${reseed.signer}, which is revoked or came in by a revoked device's invite.`;
+    throw new TidemarkError('membership', message, { hint: 'Run `tidemark reseed` on an owner that you trust.' });
+  }
+  if (!reseed || reseed.atMs <= (known.reseed?.atMs ?? -1)) {
     throw new TidemarkError('relay-rolled-back', 'The relay serves a stream from before the last reseed.');
   }
-  const { signer } = next.reseed;
-  if (!distrusted(known, next).has(signer)) return;
-  const message = `The store was reseeded by device ${signer}, which is revoked or came in by a revoked device's invite.`;
-  throw new TidemarkError('membership', message, { hint: 'Run `tidemark reseed` on an owner that you trust.' });
 }
 
 async function revokeAgain(known: Roster, actor: Actor, options: Abortable): Promise<void> {

@@ -51,7 +51,7 @@ describe.each(['http', 'socket'])('over %s', (name) => {
     expect(await a.transport.append([first, second, fourth])).toMatchObject({
       accepted: 2,
       seqs: [seqs[0], seqs[0] + 1],
-      refusal: kind('replica-gap'),
+      refusal: kind('relay-rolled-back'),
     });
   });
 
