@@ -22,12 +22,9 @@ function outcomeMark(origin: number, localSeq: number): string {
   return `t${origin}:${localSeq}`;
 }
 
-/**
- * Plans a transaction and writes it, unless it is refused. `verdict` is a refusal that the caller already knows of.
- * `judged` treats it as contested whatever the history says.
- */
-export function merge(transaction: Transaction, setting: Setting, verdict: Refusal | null, judged: boolean): Outcome {
-  const { history, writer, origin, basis, calm } = setting;
+/** Plans a transaction and writes it, unless it is refused. `verdict` is a refusal that the caller already knows of. */
+export function merge(transaction: Transaction, setting: Setting, verdict: Refusal | null): Outcome {
+  const { history, writer, origin, basis, calm, unsequenced } = setting;
   const plan = new Plan(transaction, setting);
   const footprint = new Footprint(
     plan.shadows.length > 0 ? [...plan.steps, ...plan.shadows] : plan.steps,
@@ -35,19 +32,24 @@ export function merge(transaction: Transaction, setting: Setting, verdict: Refus
   );
   setting.clear([...footprint.others.keys()]);
 
-  const isNew = (mark: string) => touchedSince(history.get(mark), origin, basis);
+  const isNew = (mark: string) => unsequenced?.hasMark(mark) || touchedSince(history.get(mark), origin, basis);
+  const wasContested = (localSeq: number) => unsequenced?.isContested(localSeq) || isNew(outcomeMark(origin, localSeq));
   const contested =
-    judged ||
     plan.contested ||
+    (unsequenced !== undefined &&
+      (unsequenced.isContested(transaction.localSeq) || footprint.rows.some(unsequenced.hasMark))) ||
     (!calm &&
-      (footprint.others.keys().some((mark) => isNew(opposite(mark))) ||
-        transaction.follows.some((localSeq) => isNew(outcomeMark(origin, localSeq)))));
-  const refusal =
-    verdict ??
-    plan.refusal ??
-    writer.write(plan.steps, contested ? () => checkForeignKeys(writer, plan.steps, isNew) : undefined);
+      (footprint.others.keys().some((mark) => isNew(opposite(mark))) || transaction.follows.some(wasContested)));
+  const judge = () => {
+    // A child whose own delete or move has lost is as unexpected to the author as one that it never saw.
+    const lost = new Footprint(plan.shadows).others;
+    return checkForeignKeys(writer, plan.steps, (mark) => lost.has(mark) || isNew(mark));
+  };
+  const refusal = verdict ?? plan.refusal ?? writer.write(plan.steps, contested ? judge : undefined);
   return { plan, steps: refusal ? [] : plan.steps, footprint, contested: contested || refusal !== null, refusal };
 }
+
+export const SETTLED_ALREADY = new Refusal('Its conflict was settled already.');
 
 export function followsAside(replica: string, localSeq: number): Refusal {
   return new Refusal(`It builds on ${transactionId(replica, localSeq)}, which was set aside.`);

@@ -11,7 +11,7 @@ import type { Step } from './plan.ts';
 
 export const PENDING_TABLES = {
   // The unsequenced transactions that no longer stand as written. `steps` is NULL for one that is set aside for now.
-  _tidemark_rebased: '(localSeq INTEGER PRIMARY KEY, steps BLOB)',
+  _tidemark_rebased: '(localSeq INTEGER PRIMARY KEY, steps BLOB, contested TEXT)',
 };
 
 /** One of this replica's transactions that is sealed and not yet sequenced. */
@@ -23,6 +23,8 @@ export interface Pending {
   /** Only the echo of a `written` one is free. A `rewound` one is replayed before the engine commits. */
   state: 'written' | 'rebased' | 'aside' | 'rewound';
   claim?: Claim;
+  /** Once a replay has found it contested: every mark that it has had since. */
+  contested?: string[];
   /** The numbers that its rows last had, by the names that they were inserted under. */
   numbers?: Map<string, bigint>;
   /** While it is rewound: the local values of the rows that it inserted, by index. */
@@ -45,6 +47,8 @@ export class Pendings {
   readonly #all = new Map<number, Pending>();
   readonly #marks = new Holders<Claim>();
   readonly #inserts = new Holders<Claim>();
+  /** For each mark, the contested ones that have had it. */
+  readonly #contested = new Map<string, Set<number>>();
   readonly #highest = new Map<Table, bigint>();
 
   constructor(db: Connection, schema: Schema, outbox: Outbox) {
@@ -53,13 +57,17 @@ export class Pendings {
     this.#outbox = outbox;
     const rebased = new Map(
       db
-        .all<{ localSeq: number; aside: number }>('SELECT localSeq, steps IS NULL AS aside FROM _tidemark_rebased')
-        .map(({ localSeq, aside }) => [localSeq, aside ? ('aside' as const) : ('rebased' as const)]),
+        .all<{ localSeq: number; aside: number; contested: string | null }>(
+          'SELECT localSeq, steps IS NULL AS aside, contested FROM _tidemark_rebased',
+        )
+        .map((row) => [row.localSeq, row]),
     );
     for (const { replicaSeq } of listOutbox(db)) {
       outbox.open(replicaSeq).transactions.forEach((transaction, position) => {
         const pending = this.add(transaction, replicaSeq, position);
-        pending.state = rebased.get(pending.localSeq) ?? 'written';
+        const stored = rebased.get(pending.localSeq);
+        if (stored) pending.state = stored.aside ? 'aside' : 'rebased';
+        if (stored?.contested) this.contest(pending, JSON.parse(stored.contested));
         this.claim(pending, transaction, this.stepsOf(pending));
       });
     }
@@ -88,6 +96,10 @@ export class Pendings {
     this.release(pending);
     this.#all.delete(pending.localSeq);
     if (this.#all.size === 0) this.#highest.clear();
+    for (const mark of pending.contested ?? []) {
+      const holders = this.#contested.get(mark);
+      if (holders?.delete(pending.localSeq) && holders.size === 0) this.#contested.delete(mark);
+    }
     if (pending.state !== 'written')
       this.#db.run('DELETE FROM _tidemark_rebased WHERE localSeq = ?', [pending.localSeq]);
   }
@@ -110,10 +122,28 @@ export class Pendings {
   /** Stores the effects of one that no longer stands as written; null if it is set aside for now. */
   rebase(pending: Pending, steps: Step[] | null): void {
     pending.state = steps ? 'rebased' : 'aside';
-    this.#db.run('INSERT OR REPLACE INTO _tidemark_rebased VALUES (?, ?)', [
+    this.#db.run('INSERT OR REPLACE INTO _tidemark_rebased VALUES (?, ?, ?)', [
       pending.localSeq,
       steps && encodeSteps(steps),
+      pending.contested ? JSON.stringify(pending.contested) : null,
     ]);
+  }
+
+  /** Notes what the history will say once it is sequenced, so that a replay judges what the stream will judge. */
+  contest(pending: Pending, marks: string[]): void {
+    pending.contested = [...new Set([...(pending.contested ?? []), ...marks])];
+    for (const mark of marks) {
+      this.#contested.set(mark, (this.#contested.get(mark) ?? new Set<number>()).add(pending.localSeq));
+    }
+  }
+
+  isContestedBefore(mark: string, localSeq: number): boolean {
+    return (
+      this.#contested
+        .get(mark)
+        ?.values()
+        .some((holder) => holder < localSeq) ?? false
+    );
   }
 
   /** Indexes the effects that it has on the tables. */

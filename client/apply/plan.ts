@@ -46,6 +46,8 @@ export interface Setting {
   basis: number;
   /** See {@link History.isCalm}. */
   calm: boolean;
+  /** On a replay: which unsequenced transactions are contested, and the marks that earlier ones among them will leave. */
+  unsequenced?: { isContested(localSeq: number): boolean; hasMark(mark: string): boolean };
   replicaOf(origin: number): string;
   /** Rewinds the unsequenced transactions that clash with these marks, so that the rows read as the stream has them. */
   clear(marks: string[]): void;
@@ -308,7 +310,10 @@ export class Plan {
     return history?.birth !== cell.localSeq || history.bornOrigin !== origin;
   }
 
-  /** Puts numbers in place of births. Undefined if a birth never happened, which sets the transaction aside. */
+  /**
+   * Puts numbers in place of births. One that never happened sets the transaction aside, and in a key it leaves no row to
+   * plan for. Elsewhere planning goes on, since the author's later writes may rest on what the row let go of.
+   */
   #resolve({ table }: Change, cells: Cells, written: boolean): Row | undefined {
     const row = cells.slice() as Row;
     for (let i = 0; i < cells.length; i++) {
@@ -321,9 +326,9 @@ export class Plan {
           : this.#setting.numberOf(root, birth)?.number;
       if (number === undefined) {
         this.refusal ??= new Refusal(`It uses a row of ${root.name} whose insert was set aside.`);
-        return undefined;
+        if (table.key.includes(i)) return undefined;
       }
-      row[i] = birth.valueFor(number);
+      row[i] = birth.valueFor(number ?? birth.number);
     }
     if (written && !this.#setting.calm) this.#checkParents(table, cells, row);
     return row;

@@ -11,9 +11,10 @@ import { highestOf, type Row } from '../sqlite/value.ts';
 import { Footprint } from './footprint.ts';
 import { History } from './history.ts';
 import { findOrigin, originById } from './ledger.ts';
-import { followsAside, merge, numberedIn, record } from './merge.ts';
+import { followsAside, merge, numberedIn, record, SETTLED_ALREADY } from './merge.ts';
 import type { Pending, Pendings } from './pending.ts';
 import type { Setting, Step } from './plan.ts';
+import type { Refusal } from './refusal.ts';
 import { addRenumbering } from './renumberings.ts';
 import type { Writer } from './writer.ts';
 
@@ -74,21 +75,15 @@ export class Rebase {
     const place = { id: transactionId(replica, transaction.localSeq), seq, origin, basis };
     const calm = this.history.isCalm(origin, basis);
     const setting = this.#setting({ replica, origin, basis, calm }, 0);
-    if (transaction.settles !== null && !openConflict(db, transaction.settles)) {
-      addSkipped(db, place);
-      const footprint = new Footprint([], transaction.settles);
-      setting.clear(footprint.marks);
-      record(this.history, transaction, [], footprint, { seq, origin, contested: true });
-      this.history.pass({ seq, origin, contested: true }, basis);
-      return [];
-    }
     const aside = calm
       ? undefined
       : transaction.follows.find((other) => isKnownConflict(db, transactionId(replica, other)));
-    const verdict = aside === undefined ? null : followsAside(replica, aside);
-    const { plan, steps, footprint, contested, refusal } = merge(transaction, setting, verdict, false);
+    const verdict = this.#verdict(transaction, replica, aside);
+    const { plan, steps, footprint, contested, refusal } = merge(transaction, setting, verdict);
     record(this.history, transaction, steps, footprint, { seq, origin, contested });
-    if (refusal) {
+    if (refusal === SETTLED_ALREADY) {
+      addSkipped(db, place);
+    } else if (refusal) {
       const numberOf = (table: Table, birth: Birth) => setting.numberOf(table, birth)?.number;
       addSetAside(db, place, transaction, { reason: refusal.reason, plan, numberOf });
     } else {
@@ -116,6 +111,12 @@ export class Rebase {
     this.history.flush();
   }
 
+  /** The refusal that needs no look at the rows. `aside` is a transaction that it follows and that was set aside. */
+  #verdict({ settles }: Transaction, replica: string, aside: number | undefined): Refusal | null {
+    if (settles !== null && !openConflict(this.#db, settles)) return SETTLED_ALREADY;
+    return aside === undefined ? null : followsAside(replica, aside);
+  }
+
   #conclude(transaction: Transaction, { origin, seq, basis }: Arrival, steps: Step[], contested = false): void {
     const { settles, revives } = transaction;
     this.history.pass({ seq, origin, contested }, basis);
@@ -137,6 +138,10 @@ export class Rebase {
     const stream = this.#setting({ replica, origin, basis, calm: false }, pending.localSeq);
     const setting: Setting = {
       ...stream,
+      unsequenced: {
+        isContested: (localSeq) => pendings.get(localSeq)?.contested !== undefined,
+        hasMark: (mark) => pendings.isContestedBefore(mark, pending.localSeq),
+      },
       numberOf: (table, birth) => {
         const inserter = pendings.get(birth.localSeq);
         if (!inserter) return stream.numberOf(table, birth);
@@ -156,10 +161,10 @@ export class Rebase {
         ? pendings.get(other)?.state === 'aside'
         : isKnownConflict(this.#db, transactionId(replica, other)),
     );
-    const skipped = transaction.settles !== null && !openConflict(this.#db, transaction.settles);
-    const outcome = skipped || aside !== undefined ? undefined : merge(transaction, setting, null, true);
-    const steps = outcome?.steps ?? [];
-    pendings.rebase(pending, outcome && !outcome.refusal ? steps : null);
+    const verdict = this.#verdict(transaction, replica, aside);
+    const { steps, footprint, contested, refusal } = merge(transaction, setting, verdict);
+    if (contested) pendings.contest(pending, footprint.marks);
+    pendings.rebase(pending, refusal ? null : steps);
     this.#land(pending, transaction, steps);
     pendings.claim(pending, transaction, steps);
   }

@@ -22,6 +22,8 @@ async function pushOnly(peer) {
 }
 
 const ITEMS = "CREATE TABLE item(id INTEGER PRIMARY KEY, name UNIQUE, note); INSERT INTO item VALUES (1, 'old', NULL);";
+const PARTS = `CREATE TABLE part(id INTEGER PRIMARY KEY, item REFERENCES item ON DELETE CASCADE, note);
+  INSERT INTO part VALUES (1, 1, NULL);`;
 const add = (name) => `INSERT INTO item(name) VALUES ('${name}');`;
 const items = (peer) => peer.rows('SELECT * FROM item ORDER BY id');
 
@@ -37,6 +39,46 @@ describe('rewinding', () => {
       ['x', 1],
       ['y', 0],
     ]);
+  });
+
+  test('a replay does not judge a transaction that the stream will take as written', async () => {
+    const [a, b] = await cluster.start(`${ITEMS} ${PARTS} CREATE UNIQUE INDEX folded ON item(lower(name))`);
+    a.exec("INSERT INTO item VALUES (7, 'a', NULL)");
+    b.exec(`PRAGMA foreign_keys = OFF; BEGIN; ${add('b')} INSERT INTO part VALUES (2, 99, 'orphan'); COMMIT`);
+    await a.sync();
+    await pullOnly(b);
+    expect(b.rows('SELECT note FROM part WHERE id = 2')).toEqual([['orphan']]);
+    await converge([b, a]);
+    expect(kinds(a)).toEqual([]);
+  });
+});
+
+describe('a delete that rests on an earlier transaction having moved the child away', () => {
+  const TWO_ITEMS = `${ITEMS} ${PARTS} ${add('other')}`;
+
+  test('is judged when that one uses a row whose insert was set aside', async () => {
+    const [a, b] = await cluster.start(TWO_ITEMS);
+    a.exec("UPDATE item SET name = 'b' WHERE id = 2");
+    b.exec(add('b'));
+    b.exec('UPDATE part SET item = 3');
+    b.exec('DELETE FROM item WHERE id = 1');
+    await converge([a, b]);
+    expect(a.rows('PRAGMA foreign_key_check')).toEqual([]);
+    expect(kinds(a)).toEqual(['set-aside', 'set-aside', 'set-aside']);
+  });
+
+  test('is judged when that one is a retry that came second', async () => {
+    const [a, b] = await cluster.start(`${TWO_ITEMS} ${add('third')}`);
+    a.exec('UPDATE part SET item = 2');
+    await later();
+    b.exec('UPDATE part SET item = 3');
+    await converge([a, b]);
+    await a.store.dismiss(a.store.conflicts()[0].id);
+    await retry(b);
+    b.exec('DELETE FROM item WHERE id = 3');
+    await converge([a, b]);
+    expect(a.rows('PRAGMA foreign_key_check')).toEqual([]);
+    expect(kinds(a)).toEqual(['set-aside']);
   });
 });
 
@@ -77,6 +119,16 @@ describe('a number that is used again', () => {
     expect(kinds(a)).toEqual(['row-deleted']);
   });
 
+  test('a child whose delete loses does not pass to the successor of its parent', async () => {
+    const [a, b] = await cluster.start(ITEMS + PARTS);
+    b.exec(`BEGIN; DELETE FROM item; ${add('successor')} COMMIT`);
+    await later();
+    a.exec("UPDATE part SET note = 'edited'");
+    await converge([a, b]);
+    expect(items(a)).toEqual([[1, 'old', null]]);
+    expect(kinds(a)).toEqual(['set-aside']);
+  });
+
   test('a grandchild does not pass to the successor of the row whose number it holds', async () => {
     const [a, b] = await cluster.start(`${ITEMS}
       CREATE TABLE detail(id INTEGER PRIMARY KEY REFERENCES item ON DELETE CASCADE); INSERT INTO detail VALUES (1);
@@ -92,9 +144,7 @@ describe('a number that is used again', () => {
 
 describe('retrying', () => {
   test('a deleted row does not come back under the successor of a parent that was deleted with it', async () => {
-    const [a, b] = await cluster.start(`${ITEMS}
-      CREATE TABLE part(id INTEGER PRIMARY KEY, item REFERENCES item ON DELETE CASCADE, note);
-      INSERT INTO part VALUES (1, 1, NULL)`);
+    const [a, b] = await cluster.start(ITEMS + PARTS);
     a.exec("UPDATE part SET note = 'edited'");
     await later();
     b.exec('DELETE FROM item');
