@@ -12,15 +12,19 @@ export function checkMerge({ schema, journal }, device, before) {
   const orphans = schema.tables.some(({ parent }) => parent) ? device.query('PRAGMA foreign_key_check') : [];
   assert.deepEqual(orphans, [], 'a foreign key is broken');
   assert.deepEqual(journal.strays(rows), [], 'a child has moved to another parent');
-  for (const { name, check, guard, assigned, local } of schema.tables) {
+  for (const { name, check, guard, assigned } of schema.tables) {
     assert(guard !== 'seats' || rows[name].length <= SEATS, `the guard of ${name} is broken`);
-    for (const { tag, note, a, b, mine } of rows[name]) {
+    for (const { id, tag, note, a, b, mine } of rows[name]) {
       assert(!check || Number(a) + Number(b) < 4, `the CHECK of ${name} is broken`);
       assert(!assigned || note.startsWith(`${tag}/`), `the edit ${note} has landed on the row ${tag}`);
       assert(!mine || mine.startsWith(device.name), `the local value ${mine} has left its device`);
-      const [was, twin] = local && assigned ? before[name].filter((row) => row.tag === tag) : [];
-      const isAlone = was && !twin && rows[name].filter((row) => row.tag === tag).length === 1;
-      if (isAlone) assert.equal(mine, was.mine, `the row ${tag} has lost its local value`);
+      const was = assigned && !journal.settledTokens.has(tag) && before[name].find((row) => row.tag === tag);
+      if (was) assert.equal(mine, was.mine, `the row ${tag} has lost its local value`);
+      if (was && was.id !== id) {
+        const moves = device.store.renumberings().filter(({ table }) => table === name);
+        const told = moves.some(({ from }) => from === Number(was.id)) && moves.some(({ to }) => to === Number(id));
+        assert(told, `the row ${tag} has moved, and the application was not told`);
+      }
     }
   }
   for (const { k, n } of rows.account ?? []) {

@@ -13,6 +13,8 @@ export class Journal {
   #own = new Map();
   /** Each time that a replica had nothing unsent: its name, its cursor and its rows. */
   sightings = [];
+  /** The tokens in settled conflicts. A retry may have brought such a row back as a new one. */
+  settledTokens = new Set();
 
   constructor(schema, firstRows) {
     this.#schema = schema;
@@ -47,7 +49,10 @@ export class Journal {
 
   /** Someone has seen the conflict, and has dealt with it. */
   settled({ changes }) {
-    for (const token of tokensOf(changes.map(({ lost }) => lost))) this.#standing.delete(token);
+    for (const token of tokensOf(changes.map(({ lost }) => lost))) {
+      this.#standing.delete(token);
+      this.settledTokens.add(token);
+    }
   }
 
   /** The tokens that are neither in the rows nor in the conflicts. */

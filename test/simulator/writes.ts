@@ -86,7 +86,7 @@ const OTHERS = [
   [2, (author) => author.set(`${assignments(author.values(['a', 'u']))}, ${author.note()}`)],
   [1, (author) => `UPDATE ${author.table.name} SET ${author.note()} WHERE a = ${author.dice.below(3)}`],
   [5, (author) => `DELETE FROM ${author.table.name} ${author.where()}`],
-  [3, (author) => author.table.parent && author.set(assignments(author.reference()))],
+  [5, (author) => author.table.parent && author.set(assignments(author.reference()))],
   [3, (author) => author.table.counter && author.set(`n = n + ${author.dice.pick([-2, 1, 3])}`)],
   [1, (author) => author.table.local && author.set(`mine = '${author.device} ${author.token()}'`)],
   [1, (author) => ['SAVEPOINT undone', edit(author), author.insert(), 'ROLLBACK TO undone', 'RELEASE undone']],
