@@ -18,7 +18,7 @@
 import { hash } from 'node:crypto';
 import { changes, type Effect } from '../capture/net.ts';
 import type { Reference } from '../schema/table.ts';
-import { identity, type Row } from '../sqlite/value.ts';
+import { identity, isKnownCollation, type Row } from '../sqlite/value.ts';
 
 const OPPOSITES: Record<string, string> = { c: 'p', p: 'c', r: 'w', w: 'r' };
 const MAX_PLAIN_MARK = 120;
@@ -48,8 +48,8 @@ export class Footprint {
     this.rows.push(effect.name);
     for (const { name, primary, terms, reads } of table.uniques) {
       if (primary || !touches(reads)) continue;
-      const columns = terms.map((term) => term.column);
-      // Only SQLite can work out an expression, so any change to such an index clashes with any other.
+      const columns = terms.map((term) => (isKnownCollation(term.collation) ? term.column : -1));
+      // Only SQLite can work out an expression or an extension's collation, so all changes to such an index clash.
       const mark = (row: Row) => (columns.includes(-1) ? `u${name}` : valueMark(`u${name}`, row, columns));
       if (before) this.#put(mark(before), true);
       if (after) this.#put(mark(after), false);

@@ -5,6 +5,11 @@ import { clauses, joined, quote, source, tokenize } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
 import { Logged, valueColumns } from './log.ts';
 
+/** These take any value. An expression made of them needs no guard, and a guard can hide a collision. */
+const TOTAL_FUNCTIONS = new Set(
+  'lower upper trim ltrim rtrim substr replace coalesce ifnull nullif iif cast date'.split(' '),
+);
+
 /** The capture triggers of one table, by name. They are plain SQL that any SQLite from 3.37 on can run. */
 export function captureTriggers(table: Table): Map<string, string> {
   const { columns } = table;
@@ -95,25 +100,32 @@ function collision(table: Table, { terms, where }: Unique): string {
     const row = [...table.columns, ...table.generatedColumns.map((name) => ({ name, fallback: null }))]
       .map((one) => `${incoming(one)} AS ${quote(one.name)}`)
       .join(', ');
-    // The index's own filter comes first: its expression may throw on a row that the filter leaves out.
-    const guarded = [...jsonChecks(table), ...filter].reduceRight(
-      (then, when) => `CASE WHEN ${when} THEN ${then} END`,
-      sql,
-    );
+    const guards = mayThrow(sql) ? guardsOf(table, where) : [];
+    const guarded = guards.reduceRight((then, when) => `CASE WHEN ${when} THEN ${then} END`, sql);
     return `(${sql}) = (SELECT ${guarded} FROM (SELECT ${row})) COLLATE ${quote(collation)}`;
   });
   return [...filter, ...matches].join(' AND ');
 }
 
+function mayThrow(sql: string): boolean {
+  return tokenize(sql).some(({ text }, i, tokens) => {
+    const next = tokens[i + 1]?.text;
+    return (text === '-' && next === '>') || (next === '(' && /^\w/.test(text) && !TOTAL_FUNCTIONS.has(text));
+  });
+}
+
 /**
- * A BEFORE trigger runs ahead of the CHECKs, so it sees the malformed JSON that they keep from an index's expression.
- * A CHECK that reads an integer key cannot be asked yet.
+ * A BEFORE trigger sees rows that the index's filter, or a CHECK for valid JSON, keeps from the index's expression.
+ * So it asks those first, unless they read an integer key, which has no value yet.
  */
-function jsonChecks(table: Table): string[] {
+function guardsOf(table: Table, where: string | null): string[] {
+  const checks = clauses(tokenize(table.sql), 'check')
+    .filter((check) => mentions(check, 'json_valid'))
+    .map((check) => `(${source(table.sql, check)}) IS NOT 0`);
   const key = table.integerKey ? table.columns[table.key[0]].name : undefined;
-  return clauses(tokenize(table.sql), 'check')
-    .filter((check) => mentions(check, 'json_valid') && !(key !== undefined && mentions(check, key)))
-    .map((check) => `(${unqualified(table, source(table.sql, check))}) IS NOT 0`);
+  return [...checks, ...(where === null ? [] : [where])]
+    .filter((guard) => key === undefined || !mentions(tokenize(guard), key))
+    .map((guard) => unqualified(table, guard));
 }
 
 /** A partial index may name its table before a column; the trigger knows the table by an alias. */

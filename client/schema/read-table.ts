@@ -1,7 +1,7 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { clauses, listAt, quote, source, type Token, tokenize } from '../sqlite/sql.ts';
-import { foldCase } from '../sqlite/value.ts';
+import { foldCase, isKnownCollation } from '../sqlite/value.ts';
 import type { SchemaObject } from './objects.ts';
 import type { Names } from './settings.ts';
 import type { Table, Unique } from './table.ts';
@@ -77,12 +77,22 @@ export function readTable(context: Context, id: number, { name, sql }: SchemaObj
   const primary = table.uniques.find((unique) => unique.primary);
   table.key = primary?.terms.map((term) => term.column) ?? synced.flatMap((info, i) => (info.pk ? [i] : []));
   table.keyCollations = primary?.terms.map((term) => term.collation) ?? ['BINARY'];
+  requireKnownCollations(table, table.keyCollations, 'its primary key');
   // Every primary key has an index, except the one that is the rowid.
   table.integerKey = !primary && table.key.length === 1;
   for (const column of [...table.key, ...table.uniques.flatMap((unique) => unique.reads)]) {
     table.columns[column].watched = true;
   }
   return table;
+}
+
+/** Rows are named and matched by their keys outside SQLite, where only its own collations are known. */
+export function requireKnownCollations({ name }: Table, collations: string[], what: string): void {
+  const unknown = collations.find((collation) => !isKnownCollation(collation));
+  if (unknown === undefined) return;
+  throw new TidemarkError('settings', `${name} cannot sync: ${what} has the collation ${unknown}.`, {
+    hint: 'Use BINARY, NOCASE or RTRIM there, or declare the table local.',
+  });
 }
 
 export function columnIndex(table: Table, name: string): number {

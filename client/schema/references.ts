@@ -1,7 +1,7 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { foldCase } from '../sqlite/value.ts';
-import { columnIndex, refuseLocal } from './read-table.ts';
+import { columnIndex, refuseLocal, requireKnownCollations } from './read-table.ts';
 import { Names, type Settings } from './settings.ts';
 import type { Table } from './table.ts';
 
@@ -85,6 +85,7 @@ function link(child: Table, from: number[], parent: Table, to: number[], enforce
     ),
     enforced,
   };
+  requireKnownCollations(parent, reference.collations, `the key that ${child.name} refers to`);
   child.references.push(reference);
   parent.referencedBy.push(reference);
   for (const column of from) child.columns[column].watched = true;

@@ -24,6 +24,10 @@ export function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
 }
 
+export function isKnownCollation(collation: string): boolean {
+  return collation === 'BINARY' || collation === 'NOCASE' || collation === 'RTRIM';
+}
+
 /** Text that is equal for two values exactly when an index with this collation takes them for one. */
 export function identity(value: Value, collation: string): string {
   switch (typeof value) {

@@ -7,6 +7,11 @@ export const SCHEMA = `
   CREATE UNIQUE INDEX slot_word ON slot(lower(word)) WHERE live;
   CREATE TABLE doc(id INTEGER PRIMARY KEY, body CHECK (json_valid(body)));
   CREATE UNIQUE INDEX doc_key ON doc(json_extract(body, '$.key'));
+  CREATE TABLE member(id INTEGER PRIMARY KEY, mail, nick, active INT);
+  CREATE UNIQUE INDEX member_mail ON member(lower(mail)) WHERE id > 1;
+  CREATE UNIQUE INDEX member_nick ON member(lower(nick)) WHERE active = '1';
+  CREATE UNIQUE INDEX member_json ON member(json_extract(nick, '$')) WHERE active = 2;
+  INSERT INTO member VALUES (1, 'x', 'a', 0), (2, 'x', 'b', 0), (3, 'y', 'c', 1), (4, 'j', '1', 2);
   CREATE TABLE loose(a, b UNIQUE);
   CREATE TABLE exact(id INTEGER PRIMARY KEY, n INT, twice INT AS (n * 2) UNIQUE) STRICT;
   INSERT INTO user VALUES (1, 'a', 'abc', 1), (2, 'b', 'b', 2), (3, 'c', 'c', 3), (4, 'd', 'd', 4);
@@ -47,6 +52,9 @@ export const TRAPS = {
   'REPLACE by a partial expression index': "REPLACE INTO slot VALUES ('f', 'f', 'THREE', 1)",
   'an update into a partial index':
     "INSERT INTO slot VALUES ('g', 'g', 'three', 0); UPDATE OR REPLACE slot SET live = 1 WHERE k = 'g'",
+  'REPLACE by an index whose filter reads the key to come': "REPLACE INTO member(mail) VALUES ('X')",
+  "REPLACE by an index whose filter needs a column's affinity": "REPLACE INTO member(nick, active) VALUES ('C', 1)",
+  'a row that its filter keeps from a JSON index': "INSERT INTO member(nick, active) VALUES ('{', 0)",
   'REPLACE by a hidden rowid': "REPLACE INTO slot(rowid, k, code) SELECT rowid, 'h', 'h' FROM slot WHERE k = 'g'",
   'REPLACE by a generated column': 'REPLACE INTO exact(n) VALUES (1); UPDATE OR REPLACE exact SET n = 2 WHERE n = 1',
   'REPLACE by a JSON index': `REPLACE INTO doc(body) VALUES ('{"key":1,"more":2}')`,

@@ -9,7 +9,7 @@ import { create, join, open } from '../../client/index.ts';
 import { startRelay } from '../../client/testing.ts';
 
 export const DRIVERS = {
-  'node:sqlite': (path) => new DatabaseSync(path),
+  'node:sqlite': (path) => new DatabaseSync(path, { allowExtension: true }),
   'better-sqlite3': (path) => new Database(path),
 };
 
