@@ -1,9 +1,10 @@
 // The keys of a device or an invite, and the grants that carry a store's key to them by HPKE (RFC 9180).
+import { randomBytes } from 'node:crypto';
 import { Aes256Gcm, CipherSuite, DhkemX25519HkdfSha256, HkdfSha256, HpkeError } from '@hpke/core';
 import { fromHex, toHex } from '../../protocol/codec.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
 import { type Signer, signerFromSeed } from '../../protocol/signing.ts';
-import { deriveKey, KEY_BYTES } from './cipher.ts';
+import { deriveKey, KEY_BYTES, type Random } from './cipher.ts';
 
 const suite = new CipherSuite({ kem: new DhkemX25519HkdfSha256(), kdf: new HkdfSha256(), aead: new Aes256Gcm() });
 
@@ -37,10 +38,18 @@ export async function identityFromSecret(secret: Uint8Array): Promise<Identity> 
 }
 
 /** An unusable agreement key gets an empty grant: otherwise a device could join with one to block every revocation. */
-export async function sealGrant(key: Uint8Array, to: string, storeId: string, epoch: number): Promise<Uint8Array> {
+export async function sealGrant(
+  key: Uint8Array,
+  to: string,
+  storeId: string,
+  epoch: number,
+  random: Random = randomBytes,
+): Promise<Uint8Array> {
+  // The library makes its own ephemeral key, unless a simulation hands in the randomness so that its runs repeat.
+  const ekm = random === randomBytes ? undefined : own(random(KEY_BYTES));
   try {
     const recipientPublicKey = await suite.kem.deserializePublicKey(own(fromHex(to)));
-    const { enc, ct } = await suite.seal({ recipientPublicKey, info: infoOf(storeId, epoch) }, own(key));
+    const { enc, ct } = await suite.seal({ recipientPublicKey, ekm, info: infoOf(storeId, epoch) }, own(key));
     return Buffer.concat([new Uint8Array(enc), new Uint8Array(ct)]);
   } catch (error) {
     if (error instanceof HpkeError) return new Uint8Array();

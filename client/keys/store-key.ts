@@ -39,8 +39,8 @@ export class StoreKey {
     return createHmac('sha256', deriveKey(this.#secret, `digest ${this.#storeId}`));
   }
 
-  grantTo(agreementKey: string): Promise<Uint8Array> {
-    return sealGrant(this.#secret, agreementKey, this.#storeId, this.epoch);
+  grantTo(agreementKey: string, random: Random): Promise<Uint8Array> {
+    return sealGrant(this.#secret, agreementKey, this.#storeId, this.epoch, random);
   }
 
   /** The key that follows this one, and the link that leads from it back here. */

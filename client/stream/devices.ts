@@ -48,7 +48,7 @@ export interface Revocation {
 export async function holderFields(identity: Identity, key: StoreKey, name: string, random: Random) {
   const { signer, agreementKey } = identity;
   const label = key.encrypt(`label ${signer.id}`, Buffer.from(name.slice(0, MAX_NAME_LENGTH)), random);
-  return { signingKey: signer.publicKey, agreementKey, grant: await key.grantTo(agreementKey), label };
+  return { signingKey: signer.publicKey, agreementKey, grant: await key.grantTo(agreementKey, random), label };
 }
 
 export async function invite(actor: Actor, options: InviteOptions): Promise<string> {
@@ -87,7 +87,10 @@ export async function revokeFields(actor: Actor, device: string, witness?: Roste
   const { next, link } = membership.newestKey.rotate(random(KEY_BYTES), random);
   const used = roster.devices.has(device) ? [] : (witness?.devices.get(device)?.invites ?? []);
   const recipients = roster.recipients(device, signedBy.atMs).filter(({ id }) => !used.includes(id));
-  const grants = recipients.map(async ({ id, agreementKey }) => ({ to: id, grant: await next.grantTo(agreementKey) }));
+  const grants = recipients.map(async ({ id, agreementKey }) => ({
+    to: id,
+    grant: await next.grantTo(agreementKey, random),
+  }));
   return { type: 'revoke', ...signedBy, device, link, grants: await Promise.all(grants) };
 }
 
