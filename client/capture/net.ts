@@ -45,9 +45,34 @@ export function net(captures: Captured[]): Captured[] {
       histories.push(history);
       open.set(capture.name, history);
     }
-    history.push(capture);
+    if (capture.table.staleImages) appendFresh(history, capture);
+    else history.push(capture);
   }
   return histories.length === captures.length ? captures : histories.flatMap(netRow);
+}
+
+/** True if the image agrees with the row in every column that it carries. */
+function agrees(image: Row, row: Row): boolean {
+  return image.every((value, i) => value === undefined || same(value, row[i]));
+}
+
+/**
+ * A write takes its row's old image, or that of a row that it will displace, before the application's BEFORE triggers
+ * run. If they update that row, two captures start from one value, and would not cancel. This puts them end to end.
+ */
+function appendFresh(history: Captured[], capture: Captured): void {
+  const last = history.at(-1);
+  const following = (write: Captured, nested: Captured): Captured => ({
+    ...write,
+    before: (write.before as Row).map((value, i) =>
+      changes(write, i) && changes(nested, i) && same(value, nested.before?.[i]) ? nested.after?.[i] : value,
+    ),
+  });
+  if (!last?.before || !capture.before) history.push(capture);
+  else if (last.after) history.push(following(capture, last));
+  else if (capture.after && agrees(capture.before, last.before))
+    history.splice(-1, 1, capture, following(last, capture));
+  else history.push(capture);
 }
 
 /**
@@ -55,7 +80,7 @@ export function net(captures: Captured[]): Captured[] {
  * logged of the new row. Otherwise it shortens the history, so that a queue that fills and empties nets in linear time.
  */
 function partFrom(history: Captured[], insert: Captured): Captured[] | undefined {
-  const startsFrom = (row: Row) => row.every((value, i) => value === undefined || same(value, insert.after?.[i]));
+  const startsFrom = (row: Row) => agrees(row, insert.after as Row);
   const next = history.findLastIndex(({ after }) => !after) + 1;
   if (next === 0) return undefined;
   const early = history.slice(next).some(({ before }) => before && startsFrom(before)) ? history.splice(next) : [];

@@ -65,6 +65,7 @@ export function readTable(context: Context, id: number, { name, sql }: SchemaObj
     referencedBy: [],
     guardReads: [],
     readByGuard: false,
+    staleImages: false,
   };
   for (const info of local) {
     if (info.pk) refuseLocal(name, info.name, 'it is part of the primary key');

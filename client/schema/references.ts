@@ -86,6 +86,7 @@ function link(child: Table, from: number[], parent: Table, to: number[], enforce
     enforced,
   };
   requireKnownCollations(parent, reference.collations, `the key that ${child.name} refers to`);
+  if (child === parent && enforced) child.staleImages = true;
   child.references.push(reference);
   parent.referencedBy.push(reference);
   for (const column of from) child.columns[column].watched = true;

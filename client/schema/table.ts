@@ -60,6 +60,8 @@ export interface Table {
   /** The tables that this table's guard triggers read. */
   guardReads: Table[];
   readByGuard: boolean;
+  /** True if a BEFORE trigger or a foreign key's action can change a row after a write has taken its old image. */
+  staleImages: boolean;
 }
 
 /** True if SQLite numbers this table's rows, so that two replicas can pick one number for different rows. */

@@ -36,6 +36,7 @@ export function readTriggers(objects: SchemaObject[], tables: Map<string, Table>
       const on = tables.get(foldCase(object.table));
       const targets = targetsOf(tokens);
       const raises = raisesOf(object.sql, tokens);
+      if (on && tokens[3].text !== 'after' && targets.some((name) => tables.has(name))) on.staleImages = true;
       let judges = false;
       if (on && raises.length > 0) {
         const { read, names } = expand(tokens, relations);

@@ -12,6 +12,10 @@ export const SCHEMA = `
   CREATE UNIQUE INDEX member_nick ON member(lower(nick)) WHERE active = '1';
   CREATE UNIQUE INDEX member_json ON member(json_extract(nick, '$')) WHERE active = 2;
   INSERT INTO member VALUES (1, 'x', 'a', 0), (2, 'x', 'b', 0), (3, 'y', 'c', 1), (4, 'j', '1', 2);
+  CREATE TABLE card(id INTEGER PRIMARY KEY, main, name, fresh);
+  CREATE TRIGGER one_main BEFORE INSERT ON card WHEN NEW.main BEGIN UPDATE card SET main = 0; END;
+  CREATE TRIGGER renamed BEFORE UPDATE OF name ON card BEGIN UPDATE card SET fresh = 1 WHERE id = OLD.id; END;
+  INSERT INTO card VALUES (1, 1, 'a', 0);
   CREATE TABLE loose(a, b UNIQUE);
   CREATE TABLE exact(id INTEGER PRIMARY KEY, n INT, twice INT AS (n * 2) UNIQUE) STRICT;
   INSERT INTO user VALUES (1, 'a', 'abc', 1), (2, 'b', 'b', 2), (3, 'c', 'c', 3), (4, 'd', 'd', 4);
@@ -82,6 +86,9 @@ export const TRAPS = {
     'AFTER INSERT ON post BEGIN DELETE FROM post WHERE id = NEW.id; END',
     'INSERT INTO post(author) VALUES (2), (10)',
   ),
+  'REPLACE of a row that a BEFORE trigger has just changed': "REPLACE INTO card VALUES (1, 1, 'b', 0)",
+  'an update of a row that a BEFORE trigger has just changed':
+    "BEGIN; UPDATE card SET name = 'c'; UPDATE card SET fresh = 0; COMMIT",
   'a savepoint rolled back':
     "SAVEPOINT a; INSERT INTO tag VALUES ('kept', 1); SAVEPOINT b; DELETE FROM user; ROLLBACK TO b; RELEASE a",
   'a queue that fills and empties': `BEGIN; ${'INSERT INTO exact(n) VALUES (7); DELETE FROM exact WHERE n = 7;'.repeat(3)} INSERT INTO exact(n) VALUES (8); COMMIT`,
