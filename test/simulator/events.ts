@@ -84,6 +84,16 @@ async function settle(world, device, dice, how) {
   checkMerge(world, device, device.rows);
 }
 
+function retry(world, device, [dice]) {
+  return settle(world, device, dice, ({ id, changes }) => {
+    // Half of a booking would unbalance the bank by the application's own choice.
+    const partial = dice.oneIn(2) && changes.every(({ table }) => table !== 'account');
+    const values = changes.map(({ lost }) => (lost?.a !== undefined && dice.oneIn(4) ? { a: 0 } : undefined));
+    world.log(device, `  retry ${JSON.stringify({ partial, values })}`);
+    return device.store.retry(id, { partial, values });
+  });
+}
+
 export const EVENTS = {
   write: { weight: 30, run: write },
   framedWrite: { weight: 3, run: (world, device, dice) => write(world, device, dice, { outside: true, framed: true }) },
@@ -132,16 +142,12 @@ export const EVENTS = {
       world.log(device, `the clock is off by ${device.skewMs} ms`);
     },
   },
-  retry: {
-    weight: 6,
-    run: (world, device, [dice]) =>
-      settle(world, device, dice, ({ id, changes }) => {
-        // Half of a booking would unbalance the bank by the application's own choice.
-        const partial = dice.oneIn(2) && changes.every(({ table }) => table !== 'account');
-        const values = changes.map(({ lost }) => (lost?.a !== undefined && dice.oneIn(4) ? { a: 0 } : undefined));
-        world.log(device, `  retry ${JSON.stringify({ partial, values })}`);
-        return device.store.retry(id, { partial, values });
-      }),
+  retry: { weight: 5, run: retry },
+  retryEverywhere: {
+    weight: 2,
+    async run(world, _, dice) {
+      for (const device of world.devices) await retry(world, device, dice);
+    },
   },
   dismiss: {
     weight: 1,
@@ -159,7 +165,7 @@ const event = fc.record({
   rolls: fc.array(fc.noShrink(fc.integer()), { minLength: 1, maxLength: 3 }),
 });
 
-export const scripts = fc.array(event, { maxLength: 80, size: 'max' });
+export const scripts = fc.array(event, { maxLength: 56, size: 'max' });
 
 export async function play(world, { kind, device, afterMs, rolls }) {
   world.nowMs += afterMs;

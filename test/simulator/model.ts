@@ -1,5 +1,6 @@
 // The oracle: the merge rules of docs/merging.md, folded over the stream from its start. It has no footprints, no rewind
 // and no fast path. It copies all rows for each transaction, and checks every constraint on a plain copy of the tables.
+import assert from 'node:assert/strict';
 import { DatabaseSync } from 'node:sqlite';
 import { FROZEN, SEATS, sqlOf } from './schema.ts';
 
@@ -115,6 +116,8 @@ class Merge {
   run() {
     const { schema, failed, constraints, wasSetAside } = this.#model;
     const { id, replica, device, seq, follows } = this.#transaction;
+    const usesOwnRow = this.#transaction.changes.some(({ own }) => own);
+    assert(!usesOwnRow || follows.length > 0, `${id} does not follow the insert of a row that it changes`);
     if (follows.some((localSeq) => failed.has(`${replica}:${localSeq}`))) throw new SetAside('follows another');
     const changes = this.#transaction.changes.map((change) => ({
       ...change,

@@ -25,7 +25,12 @@ const assignments = (values, glue = ', ', sign = '=') =>
 class Author {
   constructor(table, { dice, rows, token, device }) {
     Object.assign(this, { table, dice, rows, token, device });
-    this.row = dice.pick(rows[table.name]);
+    this.row = this.pickRow(table);
+  }
+
+  /** The newest row is the likeliest to be unsent still, and to have a number that will be used again. */
+  pickRow({ name }) {
+    return this.dice.oneIn(3) ? this.rows[name].at(-1) : this.dice.pick(this.rows[name]);
   }
 
   where(row = this.row) {
@@ -50,7 +55,7 @@ class Author {
   reference() {
     const { parent, from, to, needsParent } = this.table;
     if (!parent) return {};
-    const row = !needsParent && this.dice.oneIn(6) ? undefined : this.dice.pick(this.rows[parent.name]);
+    const row = !needsParent && this.dice.oneIn(6) ? undefined : this.pickRow(parent);
     return Object.fromEntries(from.map((column, i) => [column, row?.[to[i]] ?? (needsParent ? 1n : null)]));
   }
 
@@ -95,6 +100,15 @@ const OTHERS = [
     function changeKey(author) {
       const key = assignments(author.values(author.table.key));
       return key && !author.table.assigned && author.set(key);
+    },
+  ],
+  [
+    4,
+    function deleteChildless(author) {
+      const { parent, name, from, to } = author.table;
+      const isChildless = (row) => !author.rows[name].some((child) => child[from[0]] === row[to[0]]);
+      const row = parent && author.dice.pick(author.rows[parent.name].filter(isChildless));
+      return row && `DELETE FROM ${parent.name} ${new Author(parent, author).where(row)}`;
     },
   ],
   [
