@@ -250,7 +250,12 @@ export class Plan {
           return;
         }
       }
-      const rival = this.#latest(cells.filter((cell) => cell[0] === column)) ?? birthWrite(history, column);
+      // A counter has a write for each origin, and an unseen one counts even behind a later one that was seen.
+      const writes = cells.filter((cell) => cell[0] === column);
+      const rival =
+        this.#latest(writes.filter((write) => this.#isUnseen(write))) ??
+        this.#latest(writes) ??
+        birthWrite(history, column);
       const [, clock, origin] = rival;
       const racing = !base || this.#isUnseen(rival);
       const wins = !racing || isLater(change.clock, replica, clock, replicaOf(origin));

@@ -82,6 +82,21 @@ describe('a delete that rests on an earlier transaction having moved the child a
   });
 });
 
+test('emptying a counter shows an unseen addition, even one that is older than the author’s own', async () => {
+  const [a, b] = await cluster.start(
+    "CREATE TABLE stock(id TEXT PRIMARY KEY, qty INT); INSERT INTO stock VALUES ('s', 0)",
+    {
+      counters: ['stock.qty'],
+    },
+  );
+  a.exec('UPDATE stock SET qty = qty + 5');
+  await later();
+  b.exec('UPDATE stock SET qty = qty + 1');
+  b.exec('UPDATE stock SET qty = NULL');
+  await converge([a, b]);
+  expect(a.store.conflicts()).toMatchObject([{ changes: [{ lost: { qty: 6 }, kept: { qty: null } }] }]);
+});
+
 describe('capturing', () => {
   test.each(['', 'WITHOUT ROWID'])('a row that refers to itself survives a change of its key %s', async (suffix) => {
     const [a, b] = await cluster.start(`
