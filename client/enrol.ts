@@ -1,15 +1,17 @@
 import { join as joinPath } from 'node:path';
-import { toHex } from '../protocol/codec.ts';
 import { TidemarkError } from '../protocol/errors.ts';
-import { ID_BYTES, type Jurisdiction } from '../protocol/ids.ts';
+import type { Jurisdiction } from '../protocol/ids.ts';
 import { seedTops } from './apply/history.ts';
-import { cutCheckpoint } from './checkpoint/cut.ts';
-import { pragmaOf } from './checkpoint/file.ts';
-import { Restorer } from './checkpoint/restore.ts';
+import { cutFirstCheckpoint } from './checkpoint/cut.ts';
 import { sweepScratch, withScratch } from './checkpoint/scratch.ts';
+import { decodeCode } from './keys/invite-code.ts';
+import { type DetachOptions, detachFile } from './replica/detach.ts';
+import { Engine } from './replica/engine.ts';
 import { type Environment, type OpenOptions, withEnvironment } from './replica/environment.ts';
-import { createBookkeeping, firstState, startCapture, uninstall } from './replica/install.ts';
-import { addMembers, type Enrolled, readEnrolled, readMembers, writeEnrolled, writeState } from './replica/state.ts';
+import { beginReplica, createBookkeeping, fileIdentity, uninstall } from './replica/install.ts';
+import { fillReplica, rejoin } from './replica/join.ts';
+import { type Enrolled, readEnrolled, readMembers, readState, updateEnrolled } from './replica/state.ts';
+import { define } from './schema/definition.ts';
 import { requireWritable } from './schema/probe.ts';
 import { reportOn, type SchemaReport } from './schema/report.ts';
 import { readSchema } from './schema/schema.ts';
@@ -18,8 +20,8 @@ import { Connection } from './sqlite/connection.ts';
 import { explain } from './sqlite/failure.ts';
 import { type Driver, type Handle, locate } from './sqlite/handle.ts';
 import { Store } from './store.ts';
-import { createStore, joinStore, type Member, openStore } from './stream/index.ts';
-import type { CallOptions } from './sync/link.ts';
+import { createStore, joinStore, openStore } from './stream/index.ts';
+import { type CallOptions, transferOptions } from './sync/link.ts';
 
 interface DeviceOptions {
   /** What the other members call this device; the host's name by default. */
@@ -43,10 +45,8 @@ export interface CreateOptions<H extends Handle = Handle>
 export interface JoinOptions<H extends Handle = Handle> extends OpenOptions<H>, CallOptions, DeviceOptions {
   /** For a device with no lasting disk: it is retired when it closes or idles. */
   ephemeral?: boolean;
-}
-
-function idsOf({ relay, storeId, deviceId }: Member) {
-  return { relay, storeId, deviceId };
+  /** The application's migration tool. It runs as in `store.migrate`, once the file is a replica. */
+  migrate?: () => unknown;
 }
 
 function refuseSynced({ db }: Environment, enrolled: Enrolled | undefined): void {
@@ -54,109 +54,96 @@ function refuseSynced({ db }: Environment, enrolled: Enrolled | undefined): void
     throw new TidemarkError('already-synced', `${db.path} is already a replica of store ${enrolled.storeId}.`);
 }
 
-/** WAL mode lets the engine read while the application writes. */
-function useWal({ db }: Environment): void {
-  const mode = pragmaOf(db, 'journal_mode = WAL');
-  if (mode !== 'wal')
-    throw new TidemarkError('database', `${db.path} cannot be put in WAL mode.`, { hint: 'Keep it on a local disk.' });
-}
-
 /** Makes a store from an existing database, which becomes its first replica. */
 export function create<H extends Handle>(handle: H, options: CreateOptions<H>): Promise<Store> {
   return withEnvironment(handle, options ?? {}, async (environment) => {
-    const { db, whenFree, random } = environment;
-    const { signal, onProgress } = options;
+    const { db, whenFree, useWal } = environment;
     const settings = withDefaults(options);
     await whenFree(() => {
       refuseSynced(environment, readEnrolled(db));
-      requireWritable(db, readSchema(db, settings));
-    }, signal);
+      requireWritable(db, readSchema(db, settings, undefined, true));
+    }, options.signal);
     const { member, cursor, recoveryCode, settle } = await createStore({
       ...options,
       ...environment.member,
       path: db.path,
     });
-    const replica = toHex(random(ID_BYTES));
-    await whenFree(() => useWal(environment), signal);
+    const engine = new Engine(environment, member);
+    await useWal();
 
     await withScratch(db.path, async (folder) => {
       const path = joinPath(folder, 'checkpoint');
-      const locked = <T>(work: () => T) => whenFree(() => db.transaction('BEGIN IMMEDIATE', work));
-      const enrolled = await locked(() => {
+      const locked = (work: () => void) => whenFree(() => db.transaction('BEGIN IMMEDIATE', work));
+      await locked(() => {
         refuseSynced(environment, readEnrolled(db));
-        const schema = readSchema(db, settings);
-        const definition = { settings, members: schema.tables.map(({ name }) => name), objects: schema.objects };
-        cutCheckpoint(db, schema, path, { definition, clock: 0 }, true);
-        // A run that was killed has sent nothing, and its writes are in the tables, so this one starts afresh.
+        const { definition, schema } = define(db, settings);
+        cutFirstCheckpoint(db, schema, path, definition);
+        // A run that was killed has sent no write, and its writes are in the tables, so this one starts afresh.
         uninstall(db);
         createBookkeeping(db, schema);
         seedTops(db, schema);
-        startCapture(db, schema);
-        const unfinished = { ...idsOf(member), finished: false, definition };
-        writeEnrolled(db, unfinished);
-        writeState(db, firstState(replica, cursor, 0));
-        addMembers(db, member.membership());
-        return unfinished;
+        beginReplica(db, schema, { definition, clock: 0 }, member, cursor, engine.replicaOptions.newId());
+        updateEnrolled(db, { finished: false });
       });
       try {
-        await member.putCheckpoint(path, cursor, {
-          signal,
-          progress: (done, total) => onProgress?.({ phase: 'upload', done, total }),
-        });
-        await locked(() => writeEnrolled(db, { ...enrolled, finished: true }));
+        await member.putCheckpoint(path, cursor, transferOptions(options, 'upload'));
+        await locked(() => updateEnrolled(db, { finished: true }));
       } catch (error) {
         await locked(() => uninstall(db));
         throw error;
       }
     });
     await settle();
-    return whenFree(() => new Store(environment, member, recoveryCode));
+    return whenFree(() => new Store(engine, { recoveryCode }));
   });
 }
 
-/** Makes a database a replica of the store that the code names. */
+/**
+ * Makes a database a replica of the store that the code names. Rows that it has are merged in. A replica of that store
+ * whose device has lost its keys or its place joins again, with its unsent writes.
+ */
 export function join<H extends Handle>(handle: H, code: string, options: JoinOptions<H> = {}): Promise<Store> {
   return withEnvironment(handle, options, async (environment) => {
-    const { db, whenFree, random } = environment;
-    const { signal, onProgress } = options;
-    await whenFree(() => refuseSynced(environment, readEnrolled(db)), signal);
+    const { db, whenFree } = environment;
+    const enrolled = await whenFree(() => readEnrolled(db), options.signal);
+    const again =
+      enrolled?.finished &&
+      enrolled.storeId === decodeCode(code).storeId &&
+      (await isStranded(environment, enrolled, options));
+    if (!again) refuseSynced(environment, enrolled);
     const { member, settle } = await joinStore({ ...options, ...environment.member, code, path: db.path });
-
-    await withScratch(db.path, async (folder) => {
-      const path = joinPath(folder, 'checkpoint');
-      const cursor = await member.getCheckpoint(path, {
-        signal,
-        progress: (done, total) => onProgress?.({ phase: 'download', done, total }),
-      });
-      await whenFree(() => {
-        const restorer = new Restorer(db, path);
-        try {
-          db.transaction('BEGIN IMMEDIATE', () => {
-            refuseSynced(environment, readEnrolled(db));
-            uninstall(db);
-            const { definition, clock } = restorer.about;
-            startCapture(db, restorer.restore());
-            writeEnrolled(db, { ...idsOf(member), finished: true, definition });
-            writeState(db, firstState(toHex(random(ID_BYTES)), cursor, clock));
-            addMembers(db, member.membership());
-          });
-        } finally {
-          restorer.close();
-        }
-      }, signal);
-    });
+    const engine = new Engine(environment, member);
+    await (again ? rejoin(engine, options) : fillReplica(engine, options));
     await settle();
-    const store = await start(environment, member);
-    // The file is a replica now. If the relay fails here, the next sync goes on from the checkpoint.
-    await store.sync({ signal, onProgress }).catch(() => {});
+    const store = await whenFree(() => new Store(engine, { retires: member.ephemeral }));
+    try {
+      if (options.migrate) await store.migrate(options.migrate, { signal: options.signal });
+    } catch (error) {
+      await whenFree(() => engine.framer.close());
+      throw error;
+    }
+    // The file is a replica now. If the relay fails here, the next sync goes on from where it is.
+    await store.sync(options).catch(engine.ignoreRefusal);
     return store;
   });
+}
+
+/** True if the file's device can no longer sync. */
+async function isStranded(environment: Environment, enrolled: Enrolled, options: CallOptions): Promise<boolean> {
+  try {
+    const member = await openStore({ ...environment.member, ...enrolled, membership: readMembers(environment.db) });
+    await member.fresh(options);
+    return false;
+  } catch (error) {
+    if (!(error instanceof TidemarkError)) throw error;
+    return ['no-keys', 'key-file', 'revoked', 'retired', 'unauthorized', 'relay-rolled-back'].includes(error.kind);
+  }
 }
 
 /** Opens a replica. It needs no network. */
 export function open<H extends Handle>(handle: H, options: OpenOptions<H> = {}): Promise<Store> {
   return withEnvironment(handle, options, async (environment) => {
-    const { db, whenFree } = environment;
+    const { db, whenFree, useWal } = environment;
     const enrolled = await whenFree(() => readEnrolled(db));
     if (!enrolled?.finished) {
       const why = enrolled ? 'its `init` was interrupted' : 'it has neither made nor joined a store';
@@ -164,14 +151,24 @@ export function open<H extends Handle>(handle: H, options: OpenOptions<H> = {}):
     }
     sweepScratch(db.path);
     const membership = await whenFree(() => readMembers(db));
-    return start(environment, await openStore({ ...environment.member, ...enrolled, membership }));
+    const engine = new Engine(environment, await openStore({ ...environment.member, ...enrolled, membership }));
+    await useWal();
+    const file = fileIdentity(db.path);
+    if (readState(db).file !== file) {
+      await engine.transact((state, open) => {
+        Object.assign(state, { file, renew: 1 });
+        if (engine.replica.schemaChanges.length === 0) open().renew();
+      });
+    }
+    return whenFree(() => new Store(engine));
   });
 }
 
-function start(environment: Environment, member: Member): Promise<Store> {
-  return environment.whenFree(() => {
-    useWal(environment);
-    return new Store(environment, member);
+/** As `store.detach()`, for a file whose keys may be gone. */
+export async function detach(handle: Handle, options: DetachOptions = {}): Promise<void> {
+  await withEnvironment(handle, {}, async (environment) => {
+    await detachFile(environment, options);
+    environment.db.close();
   });
 }
 
@@ -181,7 +178,7 @@ export function check(handle: Handle, settings: Partial<Settings> = {}): SchemaR
   const db = new Connection(handle as Driver, path, true);
   try {
     const definition = readEnrolled(db)?.definition;
-    return reportOn(readSchema(db, definition?.settings ?? withDefaults(settings), definition?.members));
+    return reportOn(readSchema(db, definition?.settings ?? withDefaults(settings), definition?.members, !definition));
   } catch (error) {
     throw explain(error, path);
   } finally {

@@ -21,3 +21,17 @@ export function addChange(current: unknown, from: unknown, to: unknown): Amount 
   }
   return Number(current) + (Number(to) - Number(base));
 }
+
+/** A sum of changes, as JSON can hold it: a REAL as a number, an INTEGER as text. */
+export type Total = string | number;
+
+export function amountOf(total: Total | undefined): Amount {
+  return typeof total === 'number' ? total : BigInt(total ?? 0);
+}
+
+/** `total`, after one more write. */
+export function addToTotal(total: Total | undefined, from: unknown, to: unknown): Total | undefined {
+  const sum = addChange(amountOf(total), from, to);
+  if (sum === undefined || sum === 'overflow') return total;
+  return typeof sum === 'bigint' ? `${sum}` : sum;
+}

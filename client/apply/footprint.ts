@@ -73,12 +73,12 @@ export class Footprint {
   }
 }
 
-export function childMark({ parent, parentColumns, childColumns }: Reference, row: Row): string | null {
-  return valueMark(`c${parent.id}.${parentColumns}`, row, childColumns);
+export function childMark({ target, childColumns }: Reference, row: Row): string | null {
+  return valueMark(`c${target}`, row, childColumns);
 }
 
-export function parentMark({ parent, parentColumns }: Reference, row: Row): string | null {
-  return valueMark(`p${parent.id}.${parentColumns}`, row, parentColumns);
+export function parentMark({ target, parentColumns }: Reference, row: Row): string | null {
+  return valueMark(`p${target}`, row, parentColumns);
 }
 
 /** Equal for values that any built-in collation or affinity can make equal. NULL equals nothing, and has no mark. */

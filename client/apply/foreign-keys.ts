@@ -47,3 +47,11 @@ function hasParent(writer: Writer, { parent, parentColumns, collations }: Refere
 export function missingParent({ child, parent }: Reference): Refusal {
   return new Refusal(`A row of ${child.name} would refer to a row of ${parent.name} that is gone.`);
 }
+
+/** As much of an effect as {@link checkForeignKeys} reads, if anything. */
+export function keysOnly({ table, name, before, after }: Effect): Effect[] {
+  const watched = (row: Row | null) => row?.map((value, i) => (table.columns[i].watched ? value : undefined)) ?? null;
+  return table.references.length + table.referencedBy.length > 0
+    ? [{ table, name, before: watched(before), after: watched(after) }]
+    : [];
+}

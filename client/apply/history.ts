@@ -2,6 +2,7 @@ import type { Schema } from '../schema/schema.ts';
 import { isNumbered, type Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { literal, quote } from '../sqlite/sql.ts';
+import type { Total } from './counter.ts';
 
 /** Who last had a mark, and when anyone else did. An origin is a replica's number in the ledger. */
 export interface Touch {
@@ -10,11 +11,11 @@ export interface Touch {
   otherSeq: number;
 }
 
-/** A write to one column. A counter has one for each origin. */
-export type CellWrite = [column: number, clock: number, origin: number, seq: number];
+/** A write to one column. A counter has one for each origin, with the sum of that origin's changes. */
+export type CellWrite = [column: string, clock: number, origin: number, seq: number, total?: Total];
 
 export interface RowHistory extends Touch {
-  /** The insert that made the row; 0 for a row that is gone, or older than the history. */
+  /** The insert that made the row; 0 for one older than the history. For a row that is gone, 0 and then the delete's. */
   bornSeq: number;
   bornOrigin: number;
   bornClock: number;
@@ -43,6 +44,7 @@ export const HISTORY_TABLES = {
 
 /** The mark that every transaction has. */
 const ANYTHING = '*';
+const MAX_OLD_TOTALS = 64;
 
 function upsert(columns: string[]): string {
   return `INSERT INTO _tidemark_history(mark, seq, origin, otherSeq${columns.map((name) => `, ${name}`).join('')})
@@ -54,16 +56,34 @@ function upsert(columns: string[]): string {
 const TOUCH = upsert([]);
 const INSERTED = upsert(['bornSeq', 'bornOrigin', 'bornClock', 'birth', 'cells']);
 const EDITED = upsert(['cells']);
-const DELETED = upsert(['bornSeq', 'birth', 'cells', 'diedSeq']);
+const DELETED = upsert(['bornSeq', 'bornOrigin', 'bornClock', 'birth', 'cells', 'diedSeq']);
 
-/** Starts each table's top from the rows in the database `source`, and from the numbers that AUTOINCREMENT has used. */
+/** Raises each table's top to the rows in the database `source`, and to the numbers that AUTOINCREMENT has used. */
 export function seedTops(db: Connection, schema: Schema, source = 'main'): void {
   const hasSequences = db.get(`SELECT 1 FROM ${source}.sqlite_master WHERE name = 'sqlite_sequence'`);
   for (const { id, name, rowid } of schema.tables.filter(isNumbered)) {
     const used = hasSequences ? `SELECT seq FROM ${source}.sqlite_sequence WHERE name = ${literal(name)}` : 'SELECT 0';
     db.exec(`INSERT INTO main._tidemark_top
-      SELECT ${id}, max(coalesce(max(${rowid}), 0), coalesce((${used}), 0)) FROM ${source}.${quote(name)}`);
+      SELECT ${id}, max(coalesce(max(${rowid}), 0), coalesce((${used}), 0)) FROM ${source}.${quote(name)} WHERE 1
+      ON CONFLICT DO UPDATE SET number = max(number, excluded.number)`);
   }
+}
+
+/** Forgets what no transaction can still have missed, and returns how many rows that was. */
+export function pruneHistory(db: Connection, horizon: number): number {
+  // A reseed needs a counter's totals however old they are, unless a crowd of short-lived replicas has piled them up.
+  db.run(
+    `UPDATE _tidemark_history SET cells = (SELECT nullif(json_group_array(json(value)), '[]') FROM json_each(cells)
+     WHERE value ->> 3 > ? OR (value ->> 4 NOT NULL AND json_array_length(cells) <= ${MAX_OLD_TOTALS})) WHERE cells NOT NULL`,
+    [horizon],
+  );
+  const count = db.run('DELETE FROM _tidemark_history WHERE seq <= ? AND cells IS NULL', [horizon]);
+  db.run(
+    `DELETE FROM _tidemark_birth WHERE seq <= ?
+     AND origin NOT IN (SELECT origin FROM _tidemark_conflict WHERE settledSeq IS NULL AND kind = 'set-aside')`,
+    [horizon],
+  );
+  return count;
 }
 
 export function touchedSince(touch: Touch | undefined, origin: number, basis: number): boolean {
@@ -117,8 +137,8 @@ export class History {
     this.#db.run(EDITED, [name, seq, origin, contested ? seq : 0, JSON.stringify(cells)]);
   }
 
-  deleted(name: string, { seq, origin, contested }: Stamp): void {
-    this.#db.run(DELETED, [name, seq, origin, contested ? seq : 0, 0, 0, null, seq]);
+  deleted(name: string, { seq, origin, contested }: Stamp, clock: number): void {
+    this.#db.run(DELETED, [name, seq, origin, contested ? seq : 0, 0, origin, clock, 0, null, seq]);
   }
 
   /** The number that a birth ended up with, and where in the stream, if it did not keep its own. */

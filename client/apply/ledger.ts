@@ -19,11 +19,13 @@ export interface Origin {
   stagedUpto: number;
   /** The highest `local_seq` whose seen row is gone. */
   prunedUpto: number;
+  /** Its highest clock. */
+  clock: number;
 }
 
 export const LEDGER_TABLES = {
   _tidemark_origin: `(id INTEGER PRIMARY KEY, replica TEXT UNIQUE, device TEXT, replicaSeq INT, hash TEXT,
-    stagedUpto INT, prunedUpto INT)`,
+    stagedUpto INT, prunedUpto INT, clock INT)`,
 };
 
 export function findOrigin(db: Connection, replica: string): Origin | undefined {
@@ -41,7 +43,7 @@ export function originById(db: Connection, id: number): Origin | undefined {
 export function admit(
   db: Connection,
   segment: Pick<Origin, 'replica' | 'device' | 'replicaSeq' | 'hash'>,
-  body: Body,
+  body: Pick<Body, 'replica' | 'transactions'>,
 ): { origin: number; fresh: Transaction[] } {
   const { replica, device, replicaSeq, hash } = segment;
   if (body.replica !== replica) {
@@ -70,12 +72,29 @@ export function admit(
     seen.add(localSeq);
     return true;
   });
-  const saved = db.get<{ id: number }>(
-    `INSERT INTO _tidemark_origin VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET replicaSeq = excluded.replicaSeq,
-     hash = excluded.hash, stagedUpto = excluded.stagedUpto, prunedUpto = excluded.prunedUpto RETURNING id`,
-    [known?.id ?? null, replica, device, replicaSeq, hash, floor, prunedUpto],
+  const clock = fresh.reduce(
+    (highest, { changes }) => Math.max(highest, changes.at(-1)?.clock ?? 0),
+    known?.clock ?? 0,
   );
-  return { origin: (saved as { id: number }).id, fresh };
+  return { origin: saveOrigin(db, { replica, device, replicaSeq, hash, stagedUpto: floor, prunedUpto, clock }), fresh };
+}
+
+/** Returns the origin's id. */
+export function saveOrigin(
+  db: Connection,
+  { replica, device, replicaSeq, hash, stagedUpto, prunedUpto, clock }: Omit<Origin, 'id'>,
+): number {
+  const saved = db.get(
+    `INSERT INTO _tidemark_origin VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (replica) DO UPDATE SET
+     (replicaSeq, hash, stagedUpto, prunedUpto, clock) =
+     (excluded.replicaSeq, excluded.hash, excluded.stagedUpto, excluded.prunedUpto, excluded.clock) RETURNING id`,
+    [replica, device, replicaSeq, hash, stagedUpto, prunedUpto, clock],
+  );
+  return (saved as { id: number }).id;
+}
+
+export function listOrigins(db: Connection): Origin[] {
+  return db.all('SELECT * FROM _tidemark_origin ORDER BY id');
 }
 
 export interface LedgerSize {

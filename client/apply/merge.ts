@@ -1,9 +1,10 @@
 import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts';
-import { type Transaction, transactionId } from '../seal/transaction.ts';
+import { type Change, isPart, type Transaction, transactionId } from '../seal/transaction.ts';
 import type { Row } from '../sqlite/value.ts';
+import { addToTotal } from './counter.ts';
 import { Footprint, opposite } from './footprint.ts';
 import { checkForeignKeys } from './foreign-keys.ts';
-import { cellsOf, type History, type Stamp, touchedSince } from './history.ts';
+import { type CellWrite, cellsOf, type History, type Stamp, touchedSince } from './history.ts';
 import { Plan, type Setting, type Step } from './plan.ts';
 import { Refusal } from './refusal.ts';
 
@@ -18,7 +19,7 @@ export interface Outcome {
 }
 
 /** The mark that a contested transaction leaves for those that follow it. */
-function outcomeMark(origin: number, localSeq: number): string {
+export function outcomeMark(origin: number, localSeq: number): string {
   return `t${origin}:${localSeq}`;
 }
 
@@ -36,11 +37,15 @@ export function merge(transaction: Transaction, setting: Setting, verdict: Refus
   const wasContested = (localSeq: number) => unsequenced?.isContested(localSeq) || isNew(outcomeMark(origin, localSeq));
   const contested =
     plan.contested ||
+    // Its author has not seen the constraints that a migration has brought.
+    (!calm && basis < setting.rebuiltSeq) ||
     (unsequenced !== undefined &&
       (unsequenced.isContested(transaction.localSeq) || footprint.rows.some(unsequenced.hasMark))) ||
     (!calm &&
       (footprint.others.keys().some((mark) => isNew(opposite(mark))) || transaction.follows.some(wasContested)));
   const judge = () => {
+    // A run's foreign keys are checked after its last part, and a rebuilding migration's once its tables are whole again.
+    if (isPart(transaction) || setting.relaxed) return null;
     // A child whose own delete or move has lost is as unexpected to the author as one that it never saw.
     const lost = new Footprint(plan.shadows).others;
     return checkForeignKeys(writer, plan.steps, (mark) => lost.has(mark) || isNew(mark));
@@ -72,18 +77,12 @@ export function record(
 
   for (const { table, name, before, after, index, won } of steps) {
     const change = changes[index];
-    if (isLoose(table, (before ?? after) as Row)) {
-      if (before) history.touch(name, stamp);
+    if (isLoose(table, (before ?? after) as Row) && after) {
+      history.inserted(name, stamp, change.clock, 0);
     } else if (!after) {
-      history.deleted(name, stamp);
+      history.deleted(name, stamp, change.clock);
     } else if (before) {
-      const columns = won ?? table.columns.flatMap((_, i) => (change.after?.[i] === undefined ? [] : [i]));
-      // A counter keeps every origin's write, since none replaces another.
-      const cells = cellsOf(history.get(name)).filter(
-        ([column, , other]) => !columns.includes(column) || (table.columns[column].counter && other !== origin),
-      );
-      for (const column of columns) cells.push([column, change.clock, origin, seq]);
-      history.edited(name, stamp, cells);
+      history.edited(name, stamp, withWrites(cellsOf(history.get(name)), change, won, stamp));
     } else {
       history.inserted(name, stamp, change.clock, change.assigned ? localSeq : 0);
       if (!isNumbered(table)) continue;
@@ -92,6 +91,30 @@ export function record(
       if (number !== written) history.setFinalNumber(origin, localSeq, table, written, number, seq);
     }
   }
+}
+
+/** A row's latest writes, after a change that has won these columns. */
+function withWrites(
+  cells: CellWrite[],
+  change: Change,
+  won: number[] | undefined,
+  { origin, seq }: Stamp,
+): CellWrite[] {
+  const { table, clock, before, after, stray } = change;
+  const put = (write: CellWrite, at: number) => cells.splice(at < 0 ? cells.length : at, 1, write);
+  table.columns.forEach(({ name, counter }, column) => {
+    if (won ? !won.includes(column) : after?.[column] === undefined) return;
+    // A counter keeps every origin's write, since none replaces another.
+    const at = cells.findIndex((cell) => cell[0] === name && (!counter || cell[2] === origin));
+    const total = counter ? addToTotal(cells[at]?.[4], before ? before[column] : 0n, after?.[column]) : undefined;
+    put(total === undefined ? [name, clock, origin, seq] : [name, clock, origin, seq, total], at);
+  });
+  // A column that this file lacks still counts when a delete meets an edit.
+  stray?.table.columns.forEach(({ name }, column) => {
+    const at = cells.findIndex((cell) => cell[0] === name);
+    if (stray.after?.[column] !== undefined && clock > (cells[at]?.[1] ?? 0)) put([name, clock, origin, seq], at);
+  });
+  return cells;
 }
 
 /** A row that a transaction inserts under a number that SQLite assigned. */

@@ -1,7 +1,7 @@
-import type { Schema } from '../schema/schema.ts';
+import type { Names } from '../schema/names.ts';
 import { isLoose, type Table } from '../schema/table.ts';
 import { decodeSteps, encodeSteps, listOutbox, type Outbox } from '../seal/outbox.ts';
-import type { Transaction } from '../seal/transaction.ts';
+import { isPart, type Transaction } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Row } from '../sqlite/value.ts';
 import { Footprint, opposite } from './footprint.ts';
@@ -39,10 +39,15 @@ interface Claim extends Hold {
   births?: Map<string, bigint>;
 }
 
+/** The mark that all parts of a large transaction hold. */
+export function runMark({ localSeq, part = 0 }: Transaction): string {
+  return `g${localSeq - part}`;
+}
+
 /** The unsequenced transactions, indexed by their footprints. It mirrors the outbox and is rebuilt from it. */
 export class Pendings {
   readonly #db: Connection;
-  readonly #schema: Schema;
+  readonly #names: Names;
   readonly #outbox: Outbox;
   readonly #all = new Map<number, Pending>();
   readonly #marks = new Holders<Claim>();
@@ -51,9 +56,9 @@ export class Pendings {
   readonly #contested = new Map<string, Set<number>>();
   readonly #highest = new Map<Table, bigint>();
 
-  constructor(db: Connection, schema: Schema, outbox: Outbox) {
+  constructor(db: Connection, names: Names, outbox: Outbox) {
     this.#db = db;
-    this.#schema = schema;
+    this.#names = names;
     this.#outbox = outbox;
     const rebased = new Map(
       db
@@ -116,7 +121,7 @@ export class Pendings {
     const { steps } = this.#db.get('SELECT steps FROM _tidemark_rebased WHERE localSeq = ?', [localSeq]) as {
       steps: Uint8Array;
     };
-    return decodeSteps(steps, this.#schema);
+    return decodeSteps(steps, this.#names);
   }
 
   /** Stores the effects of one that no longer stands as written; null if it is set aside for now. */
@@ -124,7 +129,7 @@ export class Pendings {
     pending.state = steps ? 'rebased' : 'aside';
     this.#db.run('INSERT OR REPLACE INTO _tidemark_rebased VALUES (?, ?, ?)', [
       pending.localSeq,
-      steps && encodeSteps(steps),
+      steps && encodeSteps(steps, this.#names.layout),
       pending.contested ? JSON.stringify(pending.contested) : null,
     ]);
   }
@@ -149,6 +154,7 @@ export class Pendings {
   /** Indexes the effects that it has on the tables. */
   claim(pending: Pending, transaction: Transaction, steps: Step[]): void {
     const { marks } = new Footprint(steps, pending.settles);
+    if (isPart(transaction)) marks.push(runMark(transaction));
     const claim: Claim = { localSeq: pending.localSeq, released: false, pending, marks, inserts: [] };
     pending.claim = claim;
     for (const mark of marks) this.#marks.add(mark, claim);

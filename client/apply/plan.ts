@@ -4,6 +4,7 @@
  */
 import { type Effect, effectOf } from '../capture/net.ts';
 import { isLoose, isNumbered, numberName, rowName, type Table } from '../schema/table.ts';
+import { hasPlace } from '../seal/place.ts';
 import { Birth, type Cells, type Change, numberIn, type Transaction } from '../seal/transaction.ts';
 import { type Row, same } from '../sqlite/value.ts';
 import { addChange } from './counter.ts';
@@ -26,7 +27,9 @@ export interface Party {
 
 /** A write that gives way to a concurrent one. */
 export interface Loss {
-  kind: 'same-column' | 'row-deleted' | 'delete-lost';
+  kind: 'same-column' | 'row-deleted' | 'delete-lost' | 'no-place';
+  /** Of the change that caused it. */
+  index: number;
   loser: Party;
   winnerOrigin: number;
   table: Table;
@@ -48,6 +51,9 @@ export interface Setting {
   calm: boolean;
   /** On a replay: which unsequenced transactions are contested, and the marks that earlier ones among them will leave. */
   unsequenced?: { isContested(localSeq: number): boolean; hasMark(mark: string): boolean };
+  /** True while the tables are without their constraints, in the middle of a migration. */
+  relaxed?: boolean;
+  rebuiltSeq: number;
   replicaOf(origin: number): string;
   /** Rewinds the unsequenced transactions that clash with these marks, so that the rows read as the stream has them. */
   clear(marks: string[]): void;
@@ -84,12 +90,12 @@ export class Plan {
     // Deletes decide which numbers are free, and the numbers decide what the other changes name.
     const { changes } = transaction;
     changes.forEach((change, i) => {
-      if (!change.after) this.#delete(change, i);
+      if (!change.after && hasPlace(change)) this.#delete(change, i);
     });
     if (!setting.calm) this.#dropMissingCopies();
     this.#assignNumbers();
     changes.forEach((change, i) => {
-      if (change.after) (change.before ? this.#update : this.#insert).call(this, change, i);
+      if (change.after && hasPlace(change)) (change.before ? this.#update : this.#insert).call(this, change, i);
     });
     // A row that has moved can have the name that an earlier change inserts, so its delete goes ahead of that insert.
     const place = ({ name, before, index }: Step) =>
@@ -118,7 +124,7 @@ export class Plan {
     const { changes } = this.#transaction;
     const next = new Map<Table, bigint>();
     for (const { table, after, assigned } of changes) {
-      if (!assigned) continue;
+      if (!assigned || !hasPlace({ table })) continue;
       const written = after?.[table.key[0]] as bigint;
       let number = firstChoice(table, written);
       const name = numberName(table, number);
@@ -180,7 +186,7 @@ export class Plan {
     }
     const { current, history } = this.#target(change, index, name, before);
     if (current) this.#mergeColumns(change, index, current, values, history, before);
-    else this.#lose('row-deleted', change, history?.origin ?? 0, before, values, null);
+    else this.#lose('row-deleted', index, history?.origin ?? 0, before, values, null);
   }
 
   #delete(change: Change, index: number): void {
@@ -197,18 +203,19 @@ export class Plan {
     }
     const { current, history } = this.#target(change, index, name, key);
     if (!current) return;
-    const writes = [...cellsOf(history), ...(history?.bornSeq ? [birthWrite(history, 0)] : [])];
+    const writes = [...cellsOf(history), ...(history?.bornSeq ? [birthWrite(history)] : [])];
     const latest = this.#latest(writes.filter((write) => this.#isUnseen(write)));
     if (latest) {
       const [, clock, origin] = latest;
       if (!isLater(change.clock, this.#setting.replica, clock, replicaOf(origin))) {
         this.shadows.push(effectOf(table, current, null));
-        this.#lose('delete-lost', change, origin, key, null, current);
+        this.#lose('delete-lost', index, origin, key, null, current);
         return;
       }
       const winnerOrigin = this.#setting.origin;
       this.losses.push({
         kind: 'row-deleted',
+        index,
         loser: { origin, clock },
         winnerOrigin,
         table,
@@ -251,11 +258,9 @@ export class Plan {
         }
       }
       // A counter has a write for each origin, and an unseen one counts even behind a later one that was seen.
-      const writes = cells.filter((cell) => cell[0] === column);
+      const writes = cells.filter((cell) => cell[0] === table.columns[column].name);
       const rival =
-        this.#latest(writes.filter((write) => this.#isUnseen(write))) ??
-        this.#latest(writes) ??
-        birthWrite(history, column);
+        this.#latest(writes.filter((write) => this.#isUnseen(write))) ?? this.#latest(writes) ?? birthWrite(history);
       const [, clock, origin] = rival;
       const racing = !base || this.#isUnseen(rival);
       const wins = !racing || isLater(change.clock, replica, clock, replicaOf(origin));
@@ -268,6 +273,7 @@ export class Plan {
       const author = { origin: this.#setting.origin, clock: change.clock };
       const loss = races.get(id) ?? {
         kind: 'same-column',
+        index,
         loser: wins ? { origin, clock } : author,
         winnerOrigin: wins ? author.origin : origin,
         table,
@@ -366,14 +372,16 @@ export class Plan {
 
   #lose(
     kind: Loss['kind'],
-    { table, clock }: Change,
+    index: number,
     winnerOrigin: number,
     before: Row,
     after: Row | null,
     kept: Row | null,
   ): void {
+    const { table, clock } = this.#transaction.changes[index];
     this.losses.push({
       kind,
+      index,
       loser: { origin: this.#setting.origin, clock },
       winnerOrigin,
       table,
@@ -385,8 +393,8 @@ export class Plan {
 }
 
 /** A column that nobody has written since was written by the row's insert. */
-function birthWrite(history: RowHistory | undefined, column: number): CellWrite {
-  return history?.bornSeq ? [column, history.bornClock, history.bornOrigin, history.bornSeq] : [column, 0, 0, 0];
+export function birthWrite(history: RowHistory | undefined): CellWrite {
+  return history?.bornSeq ? ['', history.bornClock, history.bornOrigin, history.bornSeq] : ['', 0, 0, 0];
 }
 
 function isLater(clock: number, replica: string, otherClock: number, otherReplica: string): boolean {

@@ -3,19 +3,26 @@
  * arrival rewinds only the unsequenced transactions that it clashes with; the others commute with it and stay put.
  */
 import { TidemarkError } from '../../protocol/errors.ts';
+import type { Effect } from '../capture/net.ts';
 import { addLosses, addSetAside, addSkipped, isKnownConflict, openConflict, settle } from '../conflicts/table.ts';
+import { recordRecovery } from '../reconcile/recovery.ts';
+import type { Definition } from '../schema/definition.ts';
+import type { Names } from '../schema/names.ts';
 import { numberName, type Table } from '../schema/table.ts';
-import { type Birth, type Transaction, transactionId } from '../seal/transaction.ts';
+import { type Birth, isPart, type Transaction, transactionId } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { highestOf, type Row } from '../sqlite/value.ts';
 import { Footprint } from './footprint.ts';
+import { checkForeignKeys, keysOnly } from './foreign-keys.ts';
+import { heirMark, judgeRepeat } from './heirs.ts';
 import { History } from './history.ts';
 import { findOrigin, originById } from './ledger.ts';
-import { followsAside, merge, numberedIn, record, SETTLED_ALREADY } from './merge.ts';
-import type { Pending, Pendings } from './pending.ts';
+import { followsAside, merge, numberedIn, type Outcome, record, SETTLED_ALREADY } from './merge.ts';
+import { type Pending, type Pendings, runMark } from './pending.ts';
 import type { Setting, Step } from './plan.ts';
-import type { Refusal } from './refusal.ts';
+import { Refusal } from './refusal.ts';
 import { addRenumbering } from './renumberings.ts';
+import { strayLosses } from './strays.ts';
 import type { Writer } from './writer.ts';
 
 /** While more is to come, a displaced row moves at least this far past the stream's numbers. */
@@ -27,34 +34,45 @@ export interface Arrival {
   origin: number;
   seq: number;
   basis: number;
+  /** See {@link Setting.relaxed}. */
+  relaxed?: boolean;
+}
+
+export interface RebaseContext {
+  db: Connection;
+  writer: Writer;
+  pendings: Pendings;
+  names: Names;
+  store: Definition;
+  state: { replica: string };
+  nowMs: number;
 }
 
 /** Applies arrivals within one database transaction. {@link finish} must end it. */
 export class Rebase {
-  readonly history: History;
+  history: History;
+  /** How many row changes were rewound, and wait to be replayed. */
+  owed = 0;
+  readonly #context: RebaseContext;
   readonly #db: Connection;
   readonly #writer: Writer;
   readonly #pendings: Pendings;
-  readonly #replica: string;
-  readonly #nowMs: number;
   /** Each table's top when a write to it was first rewound, to tell how fast the arrivals number rows. */
   readonly #firstTops = new Map<Table, bigint>();
-  /** How many row changes were rewound, and wait to be replayed. */
-  owed = 0;
+  readonly #heirs = new Map<string, boolean>();
 
-  constructor(db: Connection, writer: Writer, pendings: Pendings, replica: string, nowMs: number) {
-    this.history = new History(db);
-    this.#db = db;
-    this.#writer = writer;
-    this.#pendings = pendings;
-    this.#replica = replica;
-    this.#nowMs = nowMs;
+  constructor(context: RebaseContext) {
+    this.history = new History(context.db);
+    this.#context = context;
+    this.#db = context.db;
+    this.#writer = context.writer;
+    this.#pendings = context.pendings;
   }
 
   /** One of this replica's own transactions has been sequenced. */
   echo(transaction: Transaction, arrival: Arrival): void {
     const pending = this.#pendings.get(transaction.localSeq) as Pending;
-    if (pending.state === 'written') {
+    if (pending.state === 'written' && !transaction.inherits && !this.#hasHeir(arrival.replica)) {
       const steps = this.#pendings.stepsOf(pending);
       const stamp = { seq: arrival.seq, origin: arrival.origin, contested: false };
       record(this.history, transaction, steps, new Footprint(steps, transaction.settles), stamp);
@@ -63,23 +81,30 @@ export class Rebase {
       this.#pendings.release(pending);
       const marks = pending.state === 'rewound' ? [] : (pending.claim?.marks ?? []);
       this.#rewind([...this.#pendings.releaseClashing(marks, pending.localSeq), pending]);
-      this.#land(pending, transaction, this.apply(transaction, arrival));
+      this.#land(pending, transaction, this.apply(transaction, arrival).steps);
     }
     this.#pendings.remove(pending);
   }
 
-  /** Applies the stream's next transaction, and returns its effects. */
-  apply(transaction: Transaction, arrival: Arrival): Step[] {
-    const { replica, origin, seq, basis } = arrival;
+  /** Applies the stream's next transaction, unless the caller has a verdict on it. */
+  apply(transaction: Transaction, arrival: Arrival, given?: Refusal): Pick<Outcome, 'steps' | 'contested' | 'refusal'> {
+    const { replica, origin, seq, basis, relaxed } = arrival;
+    const { names, state } = this.#context;
     const db = this.#db;
-    const place = { id: transactionId(replica, transaction.localSeq), seq, origin, basis };
-    const calm = this.history.isCalm(origin, basis);
-    const setting = this.#setting({ replica, origin, basis, calm }, 0);
+    const { inherits } = transaction;
+    const place = { id: transactionId(replica, transaction.localSeq), seq, origin, basis, layout: names.layout };
+    // The file that an heir was copied from has its own echoes to reconsider.
+    if (inherits?.[0] === state.replica) this.rewindAll();
+    if (inherits) this.#heirs.set(inherits[0], true);
+    const known =
+      given ?? (inherits || this.#hasHeir(replica) ? judgeRepeat(db, this.history, transaction, arrival) : undefined);
+    const calm = !known && transaction.aside === undefined && this.history.isCalm(origin, basis);
+    const setting = { ...this.#setting({ replica, origin, basis, calm }, 0), relaxed };
     const aside = calm
       ? undefined
       : transaction.follows.find((other) => isKnownConflict(db, transactionId(replica, other)));
-    const verdict = this.#verdict(transaction, replica, aside);
-    const { plan, steps, footprint, contested, refusal } = merge(transaction, setting, verdict);
+    const outcome = merge(transaction, setting, known ?? this.#verdict(transaction, replica, aside));
+    const { plan, steps, footprint, contested, refusal } = outcome;
     record(this.history, transaction, steps, footprint, { seq, origin, contested });
     if (refusal === SETTLED_ALREADY) {
       addSkipped(db, place);
@@ -87,10 +112,55 @@ export class Rebase {
       const numberOf = (table: Table, birth: Birth) => setting.numberOf(table, birth)?.number;
       addSetAside(db, place, transaction, { reason: refusal.reason, plan, numberOf });
     } else {
-      addLosses(db, place, plan.losses);
+      addLosses(db, place, [...plan.losses, ...strayLosses(transaction, origin, names)]);
     }
     this.#conclude(transaction, arrival, steps, contested);
-    return steps;
+    return outcome;
+  }
+
+  /** The last part of a large transaction has arrived. `parts` gives all of them in order, one in memory at a time. */
+  applyRun(parts: () => Iterable<Transaction>, arrival: Arrival): void {
+    const pendings = this.#pendings;
+    const own = arrival.replica === this.#context.state.replica;
+    if (own && Iterator.from(parts()).every(({ localSeq }) => pendings.get(localSeq)?.state === 'written')) {
+      for (const part of parts()) this.echo(part, arrival);
+      return;
+    }
+    // A rollback would undo rewinds and lifted triggers too, so both are settled before the savepoint.
+    this.rewindAll();
+    this.history.flush();
+    this.#writer.triggers.restore();
+    this.#db.run('SAVEPOINT _tidemark_run');
+    const keyed: Effect[] = [];
+    let contested = false;
+    let refusal: Refusal | null = null;
+    for (const part of parts()) {
+      const outcome = this.apply(part, arrival);
+      refusal = outcome.refusal;
+      if (refusal) break;
+      contested ||= outcome.contested;
+      if (own) this.#land(pendings.get(part.localSeq) as Pending, part, outcome.steps);
+      if (!this.history.isCalm(arrival.origin, arrival.basis))
+        for (const step of outcome.steps) keyed.push(...keysOnly(step));
+    }
+    if (contested) refusal ??= checkForeignKeys(this.#writer, keyed, () => false);
+    if (refusal) {
+      this.#db.run('ROLLBACK TO _tidemark_run');
+      this.#writer.triggers.forget();
+      this.history = new History(this.#db);
+      for (const part of parts()) this.apply(part, arrival, refusal);
+    }
+    this.#db.run('RELEASE _tidemark_run');
+    if (own) for (const { localSeq } of parts()) pendings.remove(pendings.get(localSeq) as Pending);
+  }
+
+  /** The tables have been replaced by the stream's state, without this transaction. It is replayed like a rewound one. */
+  orphan(localSeq: number, locals: Map<number, Row>): void {
+    const pending = this.#pendings.get(localSeq) as Pending;
+    pending.locals = locals;
+    this.#pendings.release(pending);
+    pending.state = 'rewound';
+    this.owed++;
   }
 
   /** Takes every unsequenced transaction off, which leaves the stream's own state. */
@@ -103,7 +173,7 @@ export class Rebase {
   /** Replays what was rewound. `moreToCome` says that the stream goes on beyond what has been applied. */
   finish(moreToCome: boolean): void {
     if (this.owed > 0) {
-      const origin = findOrigin(this.#db, this.#replica)?.id ?? -1;
+      const origin = findOrigin(this.#db, this.#context.state.replica)?.id ?? -1;
       for (const pending of this.#pendings.values())
         if (pending.state === 'rewound') this.#replay(pending, origin, moreToCome);
       this.owed = 0;
@@ -111,15 +181,25 @@ export class Rebase {
     this.history.flush();
   }
 
-  /** The refusal that needs no look at the rows. `aside` is a transaction that it follows and that was set aside. */
-  #verdict({ settles }: Transaction, replica: string, aside: number | undefined): Refusal | null {
+  /** The refusal that needs no look at the rows. `followed` is a transaction that it follows and that was set aside. */
+  #verdict({ settles, aside }: Transaction, replica: string, followed: number | undefined): Refusal | null {
     if (settles !== null && !openConflict(this.#db, settles)) return SETTLED_ALREADY;
-    return aside === undefined ? null : followsAside(replica, aside);
+    if (aside !== undefined) return new Refusal(aside);
+    return followed === undefined ? null : followsAside(replica, followed);
+  }
+
+  #hasHeir(replica: string): boolean {
+    const known = this.#heirs.get(replica) ?? this.history.get(heirMark(replica)) !== undefined;
+    this.#heirs.set(replica, known);
+    return known;
   }
 
   #conclude(transaction: Transaction, { origin, seq, basis }: Arrival, steps: Step[], contested = false): void {
-    const { settles, revives } = transaction;
-    this.history.pass({ seq, origin, contested }, basis);
+    const { settles, revives, migration, recovery } = transaction;
+    const stamp = { seq, origin, contested };
+    // What follows a migration or a refusal may rest on changes that did not happen, so it is never calm.
+    this.history.pass(stamp, migration || contested ? -1 : basis);
+    if (recovery) recordRecovery(this.#db, this.history, recovery, steps, stamp);
     const conflict = settles === null ? undefined : openConflict(this.#db, settles);
     if (!conflict) return;
     settle(this.#db, conflict.id, seq);
@@ -133,7 +213,7 @@ export class Rebase {
 
   #replay(pending: Pending, origin: number, moreToCome: boolean): void {
     const pendings = this.#pendings;
-    const replica = this.#replica;
+    const { replica } = this.#context.state;
     const { transaction, basis } = pendings.transactionOf(pending);
     const stream = this.#setting({ replica, origin, basis, calm: false }, pending.localSeq);
     const setting: Setting = {
@@ -167,6 +247,21 @@ export class Rebase {
     pendings.rebase(pending, refusal ? null : steps);
     this.#land(pending, transaction, steps);
     pendings.claim(pending, transaction, steps);
+    if (isPart(transaction) && aside === undefined) this.#holdRunTogether(pending, transaction);
+  }
+
+  /** If the part just replayed was refused, or ends a run that breaks a foreign key, the earlier parts go too. */
+  #holdRunTogether(pending: Pending, transaction: Transaction): void {
+    const pendings = this.#pendings;
+    const { localSeq, part = 0, more } = transaction;
+    const run = Array.from({ length: part + 1 }, (_, i) => pendings.get(localSeq - part + i) as Pending);
+    const breaks = (one: Pending) => checkForeignKeys(this.#writer, pendings.stepsOf(one), () => false);
+    if (pending.state !== 'aside' && (more || !run.some(breaks))) return;
+    this.#rewind(pendings.releaseClashing([runMark(transaction)], 0));
+    for (const one of run) {
+      pendings.rebase(one, null);
+      pendings.claim(one, pendings.transactionOf(one).transaction, []);
+    }
   }
 
   /** Gives the rows of a transaction that was rewound their local values back, and notes those that moved. */
@@ -177,7 +272,13 @@ export class Rebase {
     for (const { table, birthName, written, number } of numberedIn(transaction, steps)) {
       const from = pending.numbers?.get(birthName) ?? written;
       if (from !== number)
-        addRenumbering(this.#db, { table: table.name, from, to: number }, pending.localSeq, written, this.#nowMs);
+        addRenumbering(
+          this.#db,
+          { table: table.name, from, to: number },
+          pending.localSeq,
+          written,
+          this.#context.nowMs,
+        );
     }
   }
 
@@ -208,6 +309,7 @@ export class Rebase {
     const { replica, origin, calm } = author;
     return {
       ...author,
+      rebuiltSeq: this.#context.store.rebuiltSeq,
       history: this.history,
       writer: this.#writer,
       replicaOf: (other) => originById(this.#db, other)?.replica ?? '',

@@ -1,14 +1,27 @@
 import { TidemarkError } from '../../protocol/errors.ts';
-import type { Session } from '../replica/replica.ts';
-import { addMembers } from '../replica/state.ts';
+import { pruneConflicts } from '../conflicts/table.ts';
+import { judgeMigration, type Migration, type Verdict } from '../migrate/migration.ts';
+import type { Session } from '../replica/session.ts';
+import { addMembers, schemaAilment, updateEnrolled } from '../replica/state.ts';
+import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
 import { clockMs } from '../seal/clock.ts';
 import { type Body, decodeBody } from '../seal/codec.ts';
 import { outboxHash } from '../seal/outbox.ts';
+import { isPart, type Transaction } from '../seal/transaction.ts';
 import type { VerifiedEntry, VerifiedSegment } from '../stream/index.ts';
-import { admit } from './ledger.ts';
+import { pruneHistory } from './history.ts';
+import { admit, findOrigin } from './ledger.ts';
+import type { Arrival } from './rebase.ts';
+import { pruneRenumberings } from './renumberings.ts';
+import { dropStaged, pruneStaged, stage, stagedIds, stagedPlaintext } from './staging.ts';
+import { findOpaque } from './strays.ts';
 
 /** About 30 ms of work. The application gets the lock and the event loop back after this many row changes. */
 const SLICE_CHANGES = 2000;
+/** What the relay stores for a segment besides its body, roughly. */
+const SEGMENT_OVERHEAD_BYTES = 400;
+const HISTORY_ROW_BYTES = 40;
+const RENUMBERING_LIFE_MS = 30 * 86_400_000;
 
 export interface Received {
   /** How many of the entries are dealt with. */
@@ -19,68 +32,168 @@ export interface Received {
   refusal?: TidemarkError;
 }
 
+/** A scratch file has no application, so the engine itself takes its tables through each migration. */
+export interface Reshaper {
+  /** Brings the tables to the new layout, for a rebuilding migration without their constraints. */
+  before(session: Session, verdict: Verdict, migration: Migration, arrival: Arrival): Session;
+  after(session: Session, verdict: Verdict, arrival: Arrival): Session;
+}
+
 /** Applies verified entries in order, for one slice of work. The log must have been sealed. */
-export function receive(session: Session, entries: VerifiedEntry[]): Received {
-  const { db, state, rebase } = session;
+export function receive(first: Session, entries: VerifiedEntry[], reshaper?: Reshaper): Received {
+  const { db, state } = first;
+  const ailment = schemaAilment(state);
+  if (ailment) throw ailment;
   const received: Received = { entries: 0, transactions: 0 };
+  let session = first;
   let work = 0;
   for (const entry of entries) {
     // What is rewound has to be replayed for each slice, so a slice lasts long enough to be worth that.
-    if (work >= SLICE_CHANGES + 4 * rebase.owed) break;
+    if (work >= SLICE_CHANGES + 4 * session.rebase.owed) break;
     if (entry.seq > state.seq) {
+      if (state.renew) session.renew();
       if (entry.type === 'member') {
         addMembers(db, [entry]);
+        if (entry.horizon !== undefined) prune(session, entry.horizon);
       } else {
-        const echo = entry.header.replica === state.replica;
-        let admitted: ReturnType<typeof admit>;
+        let admitted: Admitted;
         try {
-          admitted = admit(
-            db,
-            { ...entry.header, hash: entry.hash },
-            echo ? echoed(session, entry) : opened(session, entry),
-          );
+          admitted = admitSegment(session, entry, reshaper !== undefined);
         } catch (error) {
           if (!(error instanceof TidemarkError)) throw error;
           return { ...received, refusal: error };
         }
-        const arrival = {
-          replica: entry.header.replica,
-          origin: admitted.origin,
-          seq: entry.seq,
-          basis: entry.header.basis,
-        };
-        for (const transaction of admitted.fresh) {
-          if (echo) rebase.echo(transaction, arrival);
-          else rebase.apply(transaction, arrival);
-          for (const { clock } of transaction.changes) state.sequencedClock = Math.max(state.sequencedClock, clock);
-          work += transaction.changes.length;
+        session = applySegment(session, entry, admitted, reshaper);
+        for (const { changes } of admitted.fresh) {
+          for (const { clock } of changes) state.sequencedClock = Math.max(state.sequencedClock, clock);
+          work += changes.length;
         }
-        if (echo) session.outbox.remove(entry.header.replicaSeq);
-        else received.transactions += admitted.fresh.length;
+        if (!admitted.echo) received.transactions += admitted.fresh.length;
         state.clock = Math.max(state.clock, state.sequencedClock);
+        if (entry.seq > state.checkpointSeq) state.backlog += entry.header.plainLength + SEGMENT_OVERHEAD_BYTES;
       }
       Object.assign(state, entry.cursor);
     }
     work++;
     received.entries++;
   }
+  if (state.renew) session.renew();
   return received;
 }
 
-function echoed({ db, outbox }: Session, { header, hash }: VerifiedSegment): Body {
-  const { replica, replicaSeq } = header;
-  if (outboxHash(db, replicaSeq) !== hash) {
+/** Every replica forgets at the same `seq`, so that verdicts stay alike. */
+function prune({ db, state, rebase, nowMs }: Session, horizon: number): void {
+  rebase.history.flush();
+  pruneConflicts(db, horizon);
+  // The newest checkpoint still holds all this, so enough of it calls for a new one.
+  state.backlog += pruneHistory(db, horizon) * HISTORY_ROW_BYTES;
+  pruneStaged(db, horizon);
+  pruneRenumberings(db, nowMs - RENUMBERING_LIFE_MS);
+}
+
+interface Admitted {
+  echo: boolean;
+  arrival: Arrival;
+  fresh: Transaction[];
+  /** For a migration that takes effect. */
+  verdict: Verdict | null;
+  opaque: string[];
+}
+
+/** All that can refuse a segment. It writes only once nothing can. */
+function admitSegment(session: Session, entry: VerifiedSegment, reshapes: boolean): Admitted {
+  const { db, state, names, rebase } = session;
+  const { seq, hash, header } = entry;
+  const { replica, replicaSeq, basis } = header;
+  const echo = replica === state.replica && outboxHash(db, replicaSeq) === hash;
+  if (replica === state.replica && !echo && !session.renew()) {
     throw new TidemarkError(
       'store-behind',
       `The stream holds a segment ${replicaSeq} of replica ${replica} that this file did not write.`,
     );
   }
-  return { replica, transactions: outbox.open(replicaSeq).transactions };
+  const body = echo ? { replica, ...session.outbox.open(replicaSeq) } : opened(session, entry);
+  const migration = body.transactions[0]?.migration;
+  const verdict = migration ? judgeMigration(session.store, migration, seq) : null;
+  if (verdict && !reshapes) {
+    const [theirs, ours] = [shapeOf(verdict.definition), shapeOf(session.definition)];
+    if (!verdict.additive || !isAdditive(theirs, ours)) {
+      throw new TidemarkError(
+        'schema-ahead',
+        `The store has migrated, and this file has not: ${differences(ours, theirs).join('; ')}.`,
+      );
+    }
+  }
+  const calm = () => rebase.history.isCalm(findOrigin(db, replica)?.id ?? -1, basis);
+  const ahead = verdict && !reshapes ? names.under(verdict.definition) : names;
+  const opaque =
+    ahead.partial && !echo ? findOpaque(db, rebase.history, ahead, replica, body.transactions, calm()) : [];
+  const { origin, fresh } = admit(db, { ...header, hash }, body);
+  return { echo, arrival: { replica, origin, seq, basis }, fresh, verdict, opaque };
+}
+
+function applySegment(session: Session, entry: VerifiedSegment, admitted: Admitted, reshaper?: Reshaper): Session {
+  const { rebase, outbox } = session;
+  const { echo, arrival, fresh, opaque } = admitted;
+  for (const mark of opaque) rebase.history.touch(mark, { ...arrival, contested: false });
+  if (fresh[0]?.migration) return applyMigration(session, entry, admitted, reshaper);
+  if (fresh[0] && isPart(fresh[0])) {
+    applyPart(session, entry, admitted);
+  } else {
+    for (const transaction of fresh) rebase[echo ? 'echo' : 'apply'](transaction, arrival);
+    if (echo) outbox.remove(entry.header.replicaSeq);
+  }
+  return session;
+}
+
+function applyMigration(
+  first: Session,
+  entry: VerifiedSegment,
+  { arrival, fresh, verdict }: Admitted,
+  reshaper?: Reshaper,
+): Session {
+  const [transaction] = fresh;
+  const migration = transaction.migration as Migration;
+  if (!verdict) {
+    // The rows that only its author had when it migrated still get what the tool gave them.
+    const changes = migration.ordinary
+      ? transaction.changes
+      : transaction.changes.filter(({ own, after }) => own && after);
+    first.rebase.apply({ ...transaction, changes }, arrival);
+    return first;
+  }
+  first.state.partialSeq ||= reshaper || verdict.definition.layout === first.names.layout ? 0 : arrival.seq - 1;
+  const adopted = first.reopen(() => updateEnrolled(first.db, { store: verdict.definition }));
+  const session = reshaper?.before(adopted, verdict, migration, arrival) ?? adopted;
+  // Its changes are in the new layout, which may only now have places for them.
+  session.rebase.apply(opened(session, entry).transactions[0], { ...arrival, relaxed: !verdict.additive });
+  return reshaper?.after(session, verdict, arrival) ?? session;
+}
+
+function applyPart(
+  { db, rebase, outbox, names }: Session,
+  { header, plaintext }: VerifiedSegment,
+  { echo, arrival, fresh }: Admitted,
+): void {
+  const [{ part = 0, more }] = fresh;
+  if (!echo) {
+    // A run that was never finished has been sent anew by its author.
+    if (part === 0) dropStaged(db, arrival.origin);
+    stage(db, arrival.origin, arrival.basis, plaintext as Uint8Array);
+  }
+  if (more) return;
+  const ids = echo
+    ? Array.from({ length: part + 1 }, (_, i) => header.replicaSeq - part + i)
+    : stagedIds(db, arrival.origin);
+  const load = (id: number) => (echo ? outbox.open(id) : decodeBody(stagedPlaintext(db, id), names)).transactions[0];
+  rebase.applyRun(() => ids.values().map(load), arrival);
+  dropStaged(db, arrival.origin);
+  if (echo) for (const id of ids) outbox.remove(id);
 }
 
 /** A segment is held to the clock that it declares, and never judged by this device's. */
-function opened({ schema }: Session, { header, plaintext, seq }: VerifiedSegment): Body {
-  const body = decodeBody(plaintext as Uint8Array, schema);
+function opened({ names }: Session, { header, plaintext, seq }: VerifiedSegment): Body {
+  const body = decodeBody(plaintext as Uint8Array, names);
   for (const { localSeq, changes } of body.transactions) {
     if (localSeq > header.lastLocalSeq || changes.some(({ clock }) => clockMs(clock) > header.maxClockMs)) {
       throw new TidemarkError('segment', `Entry ${seq} holds a later clock or transaction than it declares.`);

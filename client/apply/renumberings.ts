@@ -61,3 +61,8 @@ export function currentNumber(db: Connection, table: string, from: bigint): numb
 export function narrow(integer: bigint): number | bigint {
   return Number.isSafeInteger(Number(integer)) ? Number(integer) : integer;
 }
+
+export function pruneRenumberings(db: Connection, beforeMs: number): void {
+  // The newest stays, so that ids keep rising.
+  db.run('DELETE FROM _tidemark_renumbering WHERE atMs < ? AND id < ?', [beforeMs, lastRenumberingId(db)]);
+}

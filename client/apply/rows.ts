@@ -18,10 +18,10 @@ export class Rows {
   readonly #delete: string;
   readonly #updates = new Map<string, string>();
 
-  constructor(db: Connection, table: Table) {
+  constructor(db: Connection, table: Table, database = 'main') {
     this.#db = db;
     this.#table = table;
-    this.#target = `main.${quote(table.name)}`;
+    this.#target = `${database}.${quote(table.name)}`;
     this.#names = table.columns.map((column) => quote(column.name));
     this.#locals = table.localColumns.map(quote);
     const matches = table.key.map((column, i) => `${this.#names[column]} = ? COLLATE ${quote(table.keyCollations[i])}`);
@@ -44,8 +44,10 @@ export class Rows {
       this.#db.run(this.#insert, row);
       return;
     }
-    const carried = (_: unknown, i: number) => row[i] !== undefined;
-    this.#db.run(this.#insertInto(this.#names.filter(carried)), row.filter(carried));
+    // A column that the writer did not know gets its default, unless that would differ between replicas.
+    const given = row.map((value, i) => (value === undefined && this.#table.columns[i].volatile ? null : value));
+    const carried = (_: unknown, i: number) => given[i] !== undefined;
+    this.#db.run(this.#insertInto(this.#names.filter(carried)), given.filter(carried));
   }
 
   update(named: Row, columns: number[], row: Row): void {

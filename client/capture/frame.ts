@@ -7,14 +7,20 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { type Driver, isOpen } from '../sqlite/handle.ts';
-import { lastLogId, valueColumns } from './log.ts';
+import { lastLogId, valueColumns, WIDTH_SHIFT } from './log.ts';
 
+const UNFRAME = 'DROP TRIGGER IF EXISTS temp._tidemark_stamp; DROP TRIGGER IF EXISTS temp._tidemark_stamp_wide';
 const ID_BITS = 32n;
 export const MAX_TAG = 2 ** 31 - 1;
 
 /** The tag in a framed capture's stamp, which is negative; 0 for an unframed one, whose stamp is total_changes(). */
 export function tagOf(stamp: bigint): number {
   return stamp < 0n ? Number(-stamp >> ID_BITS) : 0;
+}
+
+/** The lowest and the highest stamp with this tag. */
+export function stampsOf(tag: number): [bigint, bigint] {
+  return [1n - (BigInt(tag + 1) << ID_BITS), -(BigInt(tag) << ID_BITS)];
 }
 
 /** Frames the transactions of the application's handle. Make and close it only between transactions. */
@@ -30,8 +36,7 @@ export class Framer {
     this.#tag = tag;
     let committed = 0n;
     handle.function('_tidemark_stamp', () => {
-      if (this.#advance) this.#tag = (this.#tag % MAX_TAG) + 1;
-      this.#advance = false;
+      if (this.#advance) this.nextTag();
       onWrite();
       try {
         if (!this.#closed) committed = BigInt.asUintN(Number(ID_BITS), lastLogId(observer));
@@ -40,13 +45,18 @@ export class Framer {
       }
       return -((BigInt(this.#tag) << ID_BITS) | committed);
     });
+    // Stamping a row before it is written is cheaper, but cannot copy the columns that a later migration adds to the log.
     const values = valueColumns(width);
     this.#install = `
-      DROP TRIGGER IF EXISTS temp._tidemark_stamp;
-      CREATE TEMP TRIGGER _tidemark_stamp BEFORE INSERT ON main._tidemark_log WHEN NEW.stamp >= 0 BEGIN
-        INSERT INTO _tidemark_log(kind, day, stamp, ${values.join(', ')})
-        VALUES (NEW.kind, NEW.day, _tidemark_stamp(), ${values.map((value) => `NEW.${value}`).join(', ')});
+      ${UNFRAME};
+      CREATE TEMP TRIGGER _tidemark_stamp BEFORE INSERT ON main._tidemark_log 
+      WHEN NEW.stamp >= 0 AND NEW.kind >> ${WIDTH_SHIFT} <= ${width} BEGIN
+        INSERT INTO _tidemark_log(kind, day, stamp, chance, ${values.join(', ')})
+        VALUES (NEW.kind, NEW.day, _tidemark_stamp(), NEW.chance, ${values.map((value) => `NEW.${value}`).join(', ')});
         SELECT RAISE(IGNORE);
+      END;
+      CREATE TEMP TRIGGER _tidemark_stamp_wide AFTER INSERT ON main._tidemark_log WHEN NEW.stamp >= 0 BEGIN
+        UPDATE _tidemark_log SET stamp = _tidemark_stamp() WHERE id = NEW.id;
       END`;
     handle.exec(this.#install);
   }
@@ -68,8 +78,15 @@ export class Framer {
     return this.#tag;
   }
 
+  /** Between transactions: gives the next commits a new tag, and returns it. */
+  nextTag(): number {
+    this.#tag = (this.#tag % MAX_TAG) + 1;
+    this.#advance = false;
+    return this.#tag;
+  }
+
   close(): void {
     this.#closed = true;
-    if (isOpen(this.#handle)) this.#handle.exec('DROP TRIGGER IF EXISTS temp._tidemark_stamp');
+    if (isOpen(this.#handle)) this.#handle.exec(UNFRAME);
   }
 }

@@ -2,7 +2,7 @@ import type { Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Value } from '../sqlite/value.ts';
 
-/** What a log row says. Its `kind` column is the table's id times 8, plus one of these. */
+/** What a log row says. It is the low three bits of the `kind` column. */
 export const Logged = {
   /** A commit is certain here. */
   cut: 0,
@@ -17,9 +17,21 @@ export const Logged = {
   supplied: 6,
 } as const;
 
-/** A log row: id, kind, Julian day, stamp, then the values. */
-export type LogRow = [id: bigint, kind: bigint, day: number, stamp: bigint, ...values: Value[]];
-export const FIRST_VALUE = 4;
+/** Above those bits come the table's id, and how many values the table's rows have. */
+export const WIDTH_SHIFT = 20;
+const ID_MASK = (1 << (WIDTH_SHIFT - 3)) - 1;
+
+export function kindFor({ id, columns }: Table, logged: number): number {
+  return (columns.length << WIDTH_SHIFT) | (id << 3) | logged;
+}
+
+export function tableIdIn(kind: number): number {
+  return (kind >> 3) & ID_MASK;
+}
+
+/** A log row: id, kind, Julian day, stamp, a random number, then the values. */
+export type LogRow = [id: bigint, kind: bigint, day: number, stamp: bigint, chance: bigint, ...values: Value[]];
+export const FIRST_VALUE = 5;
 
 /** How many values a log row holds. */
 export function logWidth(db: Connection): number {
@@ -34,14 +46,31 @@ export function valueColumns(width: number): string[] {
  * The log has no constraint, because the outer statement's conflict clause would govern it, and its value columns
  * have no affinity, so they keep each storage class.
  */
-export function createLog(db: Connection, tables: Table[]): void {
-  const width = Math.max(1, ...tables.map((table) => table.columns.length));
+export function createLog(db: Connection, width: number): void {
   db.exec(`
-    CREATE TABLE _tidemark_log(id INTEGER PRIMARY KEY, kind, day, stamp, ${valueColumns(width).join(', ')});
+    CREATE TABLE _tidemark_log(id INTEGER PRIMARY KEY, kind, day, stamp, chance, ${valueColumns(width).join(', ')});
     CREATE VIEW _tidemark_frame(edge) AS SELECT NULL WHERE 0;
     CREATE TRIGGER _tidemark_frame_edge INSTEAD OF INSERT ON _tidemark_frame BEGIN
       INSERT INTO _tidemark_log(kind) VALUES (${Logged.cut});
     END`);
+}
+
+/** The log is never made narrower, since a handle's framing trigger names its columns. */
+export function widenLog(db: Connection, width: number): void {
+  for (const column of valueColumns(width).slice(logWidth(db)))
+    db.exec(`ALTER TABLE _tidemark_log ADD COLUMN ${column}`);
+}
+
+/** Drops the captures of one handle's transactions. */
+export function dropStamped(db: Connection, from: bigint, to: bigint): void {
+  db.run('DELETE FROM _tidemark_log WHERE stamp BETWEEN ? AND ?', [from, to]);
+}
+
+/** The ids of the tables that the log has rows of. */
+export function loggedTables(db: Connection): number[] {
+  return db
+    .all<{ kind: number }>('SELECT DISTINCT kind FROM _tidemark_log WHERE kind')
+    .map(({ kind }) => tableIdIn(kind));
 }
 
 /** Rows after `afterId`, oldest first, optionally only of some kinds. */
@@ -86,5 +115,5 @@ export function countLogged(db: Connection): number {
 /** True if an insert under this integer key waits to be sealed. */
 export function hasLoggedInsert(db: Connection, table: Table, number: bigint): boolean {
   const sql = `SELECT 1 FROM _tidemark_log WHERE kind = ? AND v${table.key[0]} = ? LIMIT 1`;
-  return db.get(sql, [table.id * 8 + Logged.insert, number]) !== undefined;
+  return db.get(sql, [kindFor(table, Logged.insert), number]) !== undefined;
 }

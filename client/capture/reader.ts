@@ -2,62 +2,92 @@ import { isNumbered, numberName, rowName, type Table } from '../schema/table.ts'
 import type { Connection } from '../sqlite/connection.ts';
 import { type Row, same, weigh } from '../sqlite/value.ts';
 import { tagOf } from './frame.ts';
-import { dropLogged, FIRST_VALUE, hasLogged, Logged, type LogRow, lastLogId, readLog } from './log.ts';
+import { dropLogged, FIRST_VALUE, hasLogged, Logged, type LogRow, lastLogId, readLog, tableIdIn } from './log.ts';
 import { type Captured, net } from './net.ts';
+import { trailOf } from './trail.ts';
 
 /** A batch ends at the first commit after either of these. */
 const BATCH_CAPTURES = 2000;
 const BATCH_BYTES = 1 << 20;
+
+/** A larger transaction than either of these is read, sent and stored in parts, so that memory stays bounded. */
+const PART_CAPTURES = 20_000;
+const PART_BYTES = 4 << 20;
+
+const ENDS_A_WRITE: number[] = [Logged.insert, Logged.delete, Logged.new];
 
 const UNIX_EPOCH_DAY = 2440587.5;
 
 /** A committed transaction, or an unframed run of them. */
 export interface Commit {
   tag: number;
+  trail: Uint8Array;
   captures: Captured[];
+  part?: number;
+  more?: boolean;
 }
 
 /** Turns the log into commits. Use it under the write lock, and make a new one when another process has sealed. */
 export class LogReader {
   readonly #db: Connection;
-  readonly #tables: Table[];
+  readonly #tables: Map<number, Table>;
   readonly #exists: (table: Table, row: Row) => boolean;
   #displaced = new Set<bigint>();
   #judgedUptoId = 0n;
 
-  constructor(db: Connection, tables: Table[], exists: (table: Table, row: Row) => boolean) {
+  constructor(db: Connection, tables: Map<number, Table>, exists: (table: Table, row: Row) => boolean) {
     this.#db = db;
     this.#tables = tables;
     this.#exists = exists;
   }
 
-  /** Takes the oldest commits out of the log. */
-  take(): { commits: Commit[]; drained: boolean } {
+  /** Takes the oldest commits out of the log. `part` counts the parts of the oldest that have been taken before. */
+  take(part: number): { commits: Commit[]; drained: boolean } {
     const lastId = lastLogId(this.#db);
     if (lastId === 0n) return { commits: [], drained: true };
-    const rows: LogRow[] = [];
-    let bytes = 0;
-    let threatenedId = 0n;
-    for (const row of readLog(this.#db, 0n)) {
-      if ((rows.length >= BATCH_CAPTURES || bytes >= BATCH_BYTES) && isCut(rows[rows.length - 1], row)) break;
-      if (kindOf(row) === Logged.threatened) threatenedId = row[0];
-      bytes += weigh(row);
-      rows.push(row);
-    }
-    if (threatenedId > this.#judgedUptoId) this.#findDisplaced(lastId);
+    const { runs, more } = this.#read(part > 0);
+    const rows = runs.flat();
+    if (rows.some((row) => kindOf(row) === Logged.threatened && row[0] > this.#judgedUptoId))
+      this.#findDisplaced(lastId);
 
     const commits: Commit[] = [];
-    for (let start = 0, end = 1; end <= rows.length; end++) {
-      if (end < rows.length && !isCut(rows[end - 1], rows[end])) continue;
-      const captures = net(this.#captures(rows.slice(start, end)));
-      if (captures.length > 0) commits.push({ tag: tagOf(rows[start][3]), captures });
-      start = end;
+    for (const run of runs) {
+      const commit = { tag: tagOf(run[0][3] ?? 0n), trail: trailOf(run), captures: net(this.#captures(run)) };
+      if (more || part > 0) commits.push({ ...commit, part, more });
+      else if (commit.captures.length > 0) commits.push(commit);
     }
     const uptoId = rows[rows.length - 1][0];
     dropLogged(this.#db, uptoId);
     // An empty log starts its ids again.
     if (uptoId === lastId) this.#judgedUptoId = 0n;
     return { commits, drained: uptoId === lastId };
+  }
+
+  /** The rows of one segment, by transaction. `more` says that there is one, and that it goes on. */
+  #read(continuing: boolean): { runs: LogRow[][]; more: boolean } {
+    const runs: LogRow[][] = [];
+    let [count, bytes, runBytes] = [0, 0, 0];
+    for (const row of readLog(this.#db, 0n)) {
+      let run = runs[runs.length - 1];
+      if (!run || isCut(run[run.length - 1], row)) {
+        if (run && (continuing || count >= BATCH_CAPTURES || bytes >= BATCH_BYTES)) break;
+        run = [];
+        runs.push(run);
+        runBytes = 0;
+      } else if (
+        (run.length >= PART_CAPTURES || runBytes >= PART_BYTES) &&
+        ENDS_A_WRITE.includes(kindOf(run[run.length - 1]))
+      ) {
+        // A part is alone in its segment.
+        return runs.length === 1 ? { runs, more: true } : { runs: runs.slice(0, -1), more: false };
+      }
+      const weight = weigh(row);
+      bytes += weight;
+      runBytes += weight;
+      count++;
+      run.push(row);
+    }
+    return { runs, more: false };
   }
 
   #captures(rows: LogRow[]): Captured[] {
@@ -113,7 +143,7 @@ export class LogReader {
   }
 
   #tableOf(row: LogRow): Table {
-    return this.#tables[Number(row[1]) >> 3];
+    return this.#tables.get(tableIdIn(Number(row[1]))) as Table;
   }
 }
 

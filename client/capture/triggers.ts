@@ -3,7 +3,7 @@ import { mentions } from '../schema/read-table.ts';
 import { type Column, isNumbered, type Table, type Unique } from '../schema/table.ts';
 import { clauses, joined, quote, source, tokenize } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
-import { Logged, valueColumns } from './log.ts';
+import { kindFor, Logged, valueColumns } from './log.ts';
 
 /** These take any value. An expression made of them needs no guard, and a guard can hide a collision. */
 const TOTAL_FUNCTIONS = new Set(
@@ -13,8 +13,9 @@ const TOTAL_FUNCTIONS = new Set(
 /** The capture triggers of one table, by name. They are plain SQL that any SQLite from 3.37 on can run. */
 export function captureTriggers(table: Table): Map<string, string> {
   const { columns } = table;
-  const into = (width: number) => `INSERT INTO _tidemark_log(kind, day, stamp, ${valueColumns(width).join(', ')})`;
-  const head = (kind: number) => `${table.id * 8 + kind}, julianday(), total_changes()`;
+  const into = (width: number) =>
+    `INSERT INTO _tidemark_log(kind, day, stamp, chance, ${valueColumns(width).join(', ')})`;
+  const head = (kind: number) => `${kindFor(table, kind)}, julianday(), total_changes(), random()`;
   const log = (kind: number, values: string[]) =>
     `${into(values.length)} VALUES (${head(kind)}, ${values.join(', ')});`;
   const whole = (image: string) => columns.map((column) => `${image}.${quote(column.name)}`);
@@ -72,6 +73,10 @@ export function captureTriggers(table: Table): Map<string, string> {
     add('supplied', 'BEFORE INSERT', `NEW.${table.rowid} <> -1`, [log(Logged.supplied, [`NEW.${table.rowid}`])]);
   }
   return triggers;
+}
+
+export function isCaptureTrigger({ name }: { name: string }): boolean {
+  return /^_tidemark_\d+_\w+$/.test(name);
 }
 
 /** IS NOT alone would use the column's collation, and take 1 for 1.0. */

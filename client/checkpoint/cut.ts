@@ -1,43 +1,56 @@
+import type { Cursor } from '../../protocol/cursor.ts';
 import { seedTops } from '../apply/history.ts';
 import { STREAM_TABLES } from '../replica/install.ts';
-import { FORMAT } from '../replica/state.ts';
+import { FORMAT, type State } from '../replica/state.ts';
+import type { Definition } from '../schema/definition.ts';
 import type { Schema } from '../schema/schema.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
-import { type About, columnList, openScratch, pragmaOf } from './file.ts';
+import { type About, columnList, openScratch } from './file.ts';
+
+/** The store's first checkpoint, from what is committed in a file that is not yet a replica. */
+export function cutFirstCheckpoint(db: Connection, schema: Schema, path: string, definition: Definition): void {
+  cut(db, schema, path, (file) => {
+    seedTops(file, schema, 'source');
+    return { definition, clock: 0 };
+  });
+}
 
 /**
- * Writes what is committed in `db` to a new checkpoint file. The caller makes sure that this is the stream's state, and
- * that nobody commits meanwhile. A file that is not yet a replica has no bookkeeping to copy.
+ * Writes a replica's committed state to a new checkpoint file, and returns its cursor. It takes no write lock. Undefined
+ * if the replica holds unsent writes, or lacks some of the store's schema: its rows are then not the stream's.
  */
-export function cutCheckpoint(
-  db: Connection,
-  schema: Schema,
-  path: string,
-  about: Pick<About, 'definition' | 'clock'>,
-  first: boolean,
-): void {
+export function cutCheckpoint(db: Connection, schema: Schema, path: string): Cursor | undefined {
+  let cursor: Cursor | undefined;
+  cut(db, schema, path, (file) => {
+    const state = file.get('SELECT * FROM source._tidemark_state') as State;
+    const unsent = file.get(
+      'SELECT 1 FROM source._tidemark_outbox UNION ALL SELECT 1 FROM source._tidemark_log WHERE kind',
+    );
+    if (unsent || state.schema !== 'current' || state.partialSeq > 0 || state.migrating) return undefined;
+    for (const name of Object.keys(STREAM_TABLES)) file.exec(`INSERT INTO main.${name} SELECT * FROM source.${name}`);
+    const { store } = file.get('SELECT store FROM source._tidemark_store') as { store: string };
+    cursor = { seq: state.seq, hash: state.hash };
+    return { definition: JSON.parse(store), clock: state.sequencedClock };
+  });
+  return cursor;
+}
+
+/** `begin` fills the bookkeeping, in the one read transaction that the rows are then copied in. */
+function cut(db: Connection, schema: Schema, path: string, begin: (file: Connection) => About | undefined): void {
   const file = openScratch(db, path);
   try {
-    file.exec(`PRAGMA encoding = '${pragmaOf(db, 'encoding')}'; CREATE TABLE about(format INT, json TEXT)`);
-    const whole: About = {
-      ...about,
-      userVersion: pragmaOf(db, 'user_version'),
-      applicationId: pragmaOf(db, 'application_id'),
-    };
-    file.run('INSERT INTO about VALUES (?, ?)', [FORMAT, JSON.stringify(whole)]);
+    file.exec(`PRAGMA encoding = '${db.pragma('encoding')}'; CREATE TABLE about(format INT, json TEXT)`);
     file.run('ATTACH ? AS source', [db.path]);
     file.transaction('BEGIN', () => {
-      for (const [name, columns] of Object.entries(STREAM_TABLES)) {
-        file.exec(`CREATE TABLE main.${name}${columns}`);
-        if (!first) file.exec(`INSERT INTO main.${name} SELECT * FROM source.${name}`);
-      }
+      for (const [name, columns] of Object.entries(STREAM_TABLES)) file.exec(`CREATE TABLE main.${name}${columns}`);
+      const about = begin(file);
+      if (!about) return;
+      file.run('INSERT INTO main.about VALUES (?, ?)', [FORMAT, JSON.stringify(about)]);
       for (const table of schema.tables) {
-        const source = `source.${quote(table.name)}`;
-        file.exec(`CREATE TABLE main.t${table.id}(${table.columns.map((_, i) => `c${i}`).join(', ')});
-          INSERT INTO main.t${table.id} SELECT ${columnList(table)} FROM ${source} NOT INDEXED`);
+        file.exec(`CREATE TABLE main.t${table.id}(${columnList(table)});
+          INSERT INTO main.t${table.id} SELECT ${columnList(table)} FROM source.${quote(table.name)} NOT INDEXED`);
       }
-      if (first) seedTops(file, schema, 'source');
     });
   } finally {
     file.close();

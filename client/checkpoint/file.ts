@@ -2,7 +2,7 @@
  * A checkpoint is a SQLite file with no indexes. `about` holds its format and the store's definition, `t0`, `t1`… hold
  * the synced columns of each table, and the stream's bookkeeping is under its usual names. Local data never enters it.
  */
-import type { Definition } from '../replica/state.ts';
+import type { Definition } from '../schema/definition.ts';
 import type { Table } from '../schema/table.ts';
 import { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
@@ -11,16 +11,10 @@ export interface About {
   definition: Definition;
   /** The highest clock in the stream so far. */
   clock: number;
-  userVersion: number;
-  applicationId: number;
 }
 
 export function columnList(table: Table): string {
   return table.columns.map((column) => quote(column.name)).join(', ');
-}
-
-export function pragmaOf<T>(db: Connection, name: string): T {
-  return Object.values(db.get(`PRAGMA ${name}`) as object)[0] as T;
 }
 
 /** Opens a file that nobody else uses and that is worthless after a crash. */

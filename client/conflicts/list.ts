@@ -1,10 +1,8 @@
 import { originById } from '../apply/ledger.ts';
 import { narrow } from '../apply/renumberings.ts';
-import type { Schema } from '../schema/schema.ts';
 import { isLoose, type Table } from '../schema/table.ts';
 import { clockMs } from '../seal/clock.ts';
-import { withoutBirths } from '../seal/outbox.ts';
-import type { Cells } from '../seal/transaction.ts';
+import { type Cells, withoutBirths } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { RawText } from '../sqlite/value.ts';
 import { type ConflictRow, lostChanges } from './table.ts';
@@ -37,9 +35,9 @@ export interface Conflict {
   changes: ConflictChange[];
 }
 
-export function present(db: Connection, schema: Schema, row: ConflictRow): Conflict {
+export function present(db: Connection, row: ConflictRow): Conflict {
   const { id, kind, reason, seq, clock, origin, otherOrigin } = row;
-  const changes = lostChanges(row, schema).map(({ table, before, after, kept }): ConflictChange => {
+  const changes = lostChanges(row, null).map(({ table, before, after, kept }): ConflictChange => {
     const named = (before ?? after) as Cells;
     return {
       table: table.name,

@@ -10,9 +10,10 @@ import { originById } from '../apply/ledger.ts';
 import { numberedIn } from '../apply/merge.ts';
 import { Refusal } from '../apply/refusal.ts';
 import { type Captured, effectOf, net } from '../capture/net.ts';
-import type { Session } from '../replica/replica.ts';
+import type { Session } from '../replica/session.ts';
 import { columnIndex } from '../schema/read-table.ts';
 import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts';
+import { hasPlace } from '../seal/place.ts';
 import { Birth, type Cells, numberIn, type Transaction, transactionId } from '../seal/transaction.ts';
 import { highestOf, type Row, type Value } from '../sqlite/value.ts';
 import type { Values } from './list.ts';
@@ -50,7 +51,7 @@ export function dismiss(session: Session, id: string): void {
 
 export function retry(session: Session, id: string, { partial = false, values = [] }: RetryOptions): Retried {
   const conflict = requireOpen(session, id);
-  const changes = lostChanges(conflict, session.schema);
+  const changes = lostChanges(conflict, session.names);
   const overrides = Array.isArray(values) ? values : [values];
   if (overrides.length > changes.length || (!Array.isArray(values) && changes.length > 1)) {
     throw new TidemarkError(
@@ -143,6 +144,7 @@ class Redo {
   /** The row before and after; null if there is nothing left to do. */
   #images(change: LostChange, override: Values | undefined): [Row | null, Row | null] | Refusal | null {
     const { table } = change;
+    if (!hasPlace(change) || change.stray) return new Refusal(`The table ${table.name} has no place for it.`);
     const [replacedKey, replacedValues] = [new Set<number>(), new Set<number>()];
     const base = change.before && this.#resolve(table, change.before, replacedKey);
     const values = change.after && this.#resolve(table, change.after, replacedValues);

@@ -1,5 +1,5 @@
 import type { Loss, Plan } from '../apply/plan.ts';
-import type { Schema } from '../schema/schema.ts';
+import type { Names } from '../schema/names.ts';
 import type { Table } from '../schema/table.ts';
 import { decodeChanges, encodeChanges } from '../seal/codec.ts';
 import { Birth, type Cells, type Change, type Transaction } from '../seal/transaction.ts';
@@ -42,15 +42,23 @@ export interface Place {
   seq: number;
   origin: number;
   basis: number;
+  /** That of the file, whose names the changes have. */
+  layout: string;
 }
 
 const REASONS: Record<Loss['kind'], string> = {
   'same-column': 'Another device wrote the same column at the same time, and its write was later.',
   'row-deleted': 'Another device deleted the row at the same time.',
   'delete-lost': 'Another device changed the row at the same time, and its change was later than this delete.',
+  'no-place': 'A migration has left no place for these values.',
 };
 
-function insert(db: Connection, row: Omit<ConflictRow, 'changes'>, lost: LostChange[]): void {
+export function addConflict(
+  db: Connection,
+  row: Omit<ConflictRow, 'changes'>,
+  lost: LostChange[],
+  layout: string,
+): void {
   const { id, seq, kind, reason, origin, otherOrigin, clock, tag, basis } = row;
   // Each change is followed by what was kept, as a change of its own.
   const changes = lost.flatMap((change) => [
@@ -58,23 +66,27 @@ function insert(db: Connection, row: Omit<ConflictRow, 'changes'>, lost: LostCha
     { ...change, before: change.before ?? keyOf(change), after: change.kept },
   ]);
   const sql = 'INSERT OR IGNORE INTO _tidemark_conflict VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)';
-  db.run(sql, [id, seq, kind, reason, origin, otherOrigin, clock, tag, basis, encodeChanges(changes)]);
+  db.run(sql, [id, seq, kind, reason, origin, otherOrigin, clock, tag, basis, encodeChanges(changes, layout)]);
 }
 
 function keyOf({ table, after }: Change): Cells {
   return (after as Cells).map((cell, i) => (table.key.includes(i) ? cell : undefined));
 }
 
-export function lostChanges({ changes }: ConflictRow, schema: Schema): LostChange[] {
-  const pairs = decodeChanges(changes, schema);
+/** Without `names`, the changes are as they were stored, whatever has become of their tables. */
+export function lostChanges({ changes }: ConflictRow, names: Names | null): LostChange[] {
+  const pairs = decodeChanges(changes, names);
   return pairs.flatMap((change, i) => (i % 2 ? [] : [{ ...change, kept: pairs[i + 1].after as Row | null }]));
 }
 
-export function addLosses(db: Connection, { id, seq }: Place, losses: Loss[]): void {
-  losses.forEach(({ kind, loser, winnerOrigin, table, before, after, kept }, i) => {
+export function addLosses(db: Connection, { id, seq, layout }: Place, losses: Loss[]): void {
+  // An id goes by the change, so that a replica that lacks some of the tables gives the same ids.
+  const counts: number[] = [];
+  losses.forEach(({ kind, index, loser, winnerOrigin, table, before, after, kept }) => {
+    counts[index] = (counts[index] ?? 0) + 1;
     const row = {
       ...loser,
-      id: `${id}.${i + 1}`,
+      id: `${id}.${index + 1}${counts[index] > 1 ? `.${counts[index]}` : ''}`,
       seq,
       kind,
       reason: REASONS[kind],
@@ -82,7 +94,7 @@ export function addLosses(db: Connection, { id, seq }: Place, losses: Loss[]): v
       tag: 0,
       basis: seq,
     };
-    insert(db, row, [{ table, clock: loser.clock, before, after, kept, assigned: false, own: false }]);
+    addConflict(db, row, [{ table, clock: loser.clock, before, after, kept, assigned: false, own: false }], layout);
   });
 }
 
@@ -99,7 +111,7 @@ export function addSetAside(
 ): void {
   const resolve = (table: Table, cells: Cells | null) =>
     cells?.map((cell, i) => {
-      if (!(cell instanceof Birth) || cell.localSeq === localSeq) return cell;
+      if (!(cell instanceof Birth) || cell.localSeq === localSeq || !table.columns[i].numbers) return cell;
       const number = numberOf(table.columns[i].numbers as Table, cell);
       return number === undefined ? cell : new Birth(cell.localSeq, number, cell.form);
     }) ?? null;
@@ -108,7 +120,9 @@ export function addSetAside(
     const kept = plan.found[index]?.map((value, i) => (after && after[i] === undefined ? undefined : value)) ?? null;
     return { ...change, before: resolve(table, before), after: resolve(table, after), kept };
   });
-  insert(db, { ...place, kind: 'set-aside', reason, otherOrigin: 0, clock: changes.at(-1)?.clock ?? 0, tag }, lost);
+  const strays = changes.flatMap(({ stray }) => (stray ? { ...stray, kept: null } : []));
+  const row = { ...place, kind: 'set-aside' as const, reason, otherOrigin: 0, clock: changes.at(-1)?.clock ?? 0, tag };
+  addConflict(db, row, [...lost, ...strays], place.layout);
 }
 
 /** Notes a retry that came second and did nothing, so that what builds on it is set aside. */
@@ -140,9 +154,18 @@ export function openConflictIds(db: Connection): string[] {
   return db.all<{ id: string }>('SELECT id FROM _tidemark_conflict WHERE settledSeq IS NULL').map(({ id }) => id);
 }
 
-export function setAsideWithTag(db: Connection, origin: number, tag: number): ConflictRow | undefined {
+export function setAsideWithTag(db: Connection, device: string, tag: number): ConflictRow | undefined {
   return db.get(
-    'SELECT * FROM _tidemark_conflict WHERE settledSeq IS NULL AND origin = ? AND tag = ? ORDER BY seq LIMIT 1',
-    [origin, tag],
+    `SELECT * FROM _tidemark_conflict WHERE settledSeq IS NULL AND tag = ?
+     AND (SELECT device FROM _tidemark_origin WHERE id = origin) = ? ORDER BY seq LIMIT 1`,
+    [tag, device],
   );
+}
+
+/** The losers of races go with the history. Whatever else did not take effect stays until it is settled. */
+export function pruneConflicts(db: Connection, horizon: number): void {
+  db.run("DELETE FROM _tidemark_conflict WHERE settledSeq <= ? OR (seq <= ? AND kind = 'same-column')", [
+    horizon,
+    horizon,
+  ]);
 }

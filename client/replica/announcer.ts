@@ -33,7 +33,7 @@ export class Announcer {
       return {
         tables: changedSince(db, seen.revision),
         renumberings: listRenumberings(db, seen.renumbering),
-        conflicts: unsettledConflicts(db, seen.seq).map((row) => present(db, this.#replica.schema, row)),
+        conflicts: unsettledConflicts(db, seen.seq).map((row) => present(db, row)),
       };
     });
     // A listener that throws must not look like a failure of the sync that it hears of.

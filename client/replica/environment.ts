@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { TidemarkError } from '../../protocol/errors.ts';
 import { Connection } from '../sqlite/connection.ts';
 import { explain } from '../sqlite/failure.ts';
 import { type Driver, type Handle, locate, prepareForWriting } from '../sqlite/handle.ts';
@@ -31,6 +32,8 @@ export interface Environment {
   /** Opens another file with the same library and the application's `setup`. */
   connect(path: string): Connection;
   whenFree<T>(work: () => T, signal?: AbortSignal): Promise<T>;
+  /** WAL mode lets the engine read while the application writes. */
+  useWal(): Promise<void>;
 }
 
 /** Runs `work` with a new environment, whose connection stays open unless `work` fails. */
@@ -63,7 +66,11 @@ export async function withEnvironment<H extends Handle, T>(
     await patiently(() => connection.exec('PRAGMA synchronous = FULL'));
     const time = new RelayTime(now);
     const member = { keys, fetch, timeoutMs, now, random, onTime: time.take };
-    return await work({ handle, db, time, member, now, random, connect, whenFree: patiently });
+    const useWal = async () => {
+      if ((await patiently(() => connection.pragma<string>('journal_mode = WAL'))) === 'wal') return;
+      throw new TidemarkError('database', `${path} cannot be put in WAL mode.`, { hint: 'Keep it on a local disk.' });
+    };
+    return await work({ handle, db, time, member, now, random, connect, whenFree: patiently, useWal });
   } catch (error) {
     db?.close();
     throw explain(error, path);

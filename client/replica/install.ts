@@ -1,51 +1,92 @@
+import { statSync } from 'node:fs';
 import type { Cursor } from '../../protocol/cursor.ts';
 import { ZERO_HASH } from '../../protocol/ids.ts';
 import { HISTORY_TABLES } from '../apply/history.ts';
 import { LEDGER_TABLES } from '../apply/ledger.ts';
 import { PENDING_TABLES } from '../apply/pending.ts';
 import { RENUMBERING_INDEXES, RENUMBERING_TABLES } from '../apply/renumberings.ts';
+import { STAGING_TABLES } from '../apply/staging.ts';
 import { removeStandIns } from '../apply/trigger-control.ts';
-import { createLog } from '../capture/log.ts';
-import { captureTriggers } from '../capture/triggers.ts';
+import { createLog, widenLog } from '../capture/log.ts';
+import { captureTriggers, isCaptureTrigger } from '../capture/triggers.ts';
+import type { About } from '../checkpoint/file.ts';
 import { CONFLICT_INDEXES, CONFLICT_TABLES } from '../conflicts/table.ts';
 import { isOurs, listObjects } from '../schema/objects.ts';
 import type { Schema } from '../schema/schema.ts';
 import { OUTBOX_TABLES } from '../seal/outbox.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
-import { STATE_TABLES, type State } from './state.ts';
+import type { Member } from '../stream/index.ts';
+import { addMembers, membershipOf, STATE_TABLES, writeEnrolled, writeState } from './state.ts';
 
 /** The tables that are a function of the stream, and so travel in checkpoints. */
-export const STREAM_TABLES = { ...HISTORY_TABLES, ...LEDGER_TABLES, ...CONFLICT_TABLES };
+export const STREAM_TABLES = { ...HISTORY_TABLES, ...LEDGER_TABLES, ...CONFLICT_TABLES, ...STAGING_TABLES };
 const LOCAL_TABLES = { ...STATE_TABLES, ...OUTBOX_TABLES, ...PENDING_TABLES, ...RENUMBERING_TABLES };
+
+function widthOf({ tables }: Schema): number {
+  return Math.max(1, ...tables.map((table) => table.columns.length));
+}
 
 export function createBookkeeping(db: Connection, schema: Schema): void {
   for (const [name, columns] of Object.entries({ ...STREAM_TABLES, ...LOCAL_TABLES }))
     db.exec(`CREATE TABLE ${name}${columns}`);
   for (const index of [...CONFLICT_INDEXES, ...RENUMBERING_INDEXES]) db.exec(index);
-  createLog(db, schema.tables);
+  createLog(db, widthOf(schema));
 }
 
 /** Triggers fire newest first, so these come before the application's. */
 export function startCapture(db: Connection, schema: Schema): void {
+  stopCapture(db);
+  widenLog(db, widthOf(schema));
   for (const table of schema.tables) for (const sql of captureTriggers(table).values()) db.exec(sql);
 }
 
-export function firstState(replica: string, { seq, hash }: Cursor, clock: number): State {
-  return {
+/** Drops the capture triggers. */
+export function stopCapture(db: Connection): void {
+  for (const { name } of listObjects(db).filter(isCaptureTrigger)) db.exec(`DROP TRIGGER main.${name}`);
+}
+
+/** Names the file, not its path, so a move keeps it. It opens nothing, so SQLite's locks are safe. */
+export function fileIdentity(path: string): string {
+  return `${statSync(path, { bigint: true }).ino}`;
+}
+
+/** Makes a replica of a file that has its bookkeeping, and the stream's rows as of `cursor`. */
+export function beginReplica(
+  db: Connection,
+  schema: Schema,
+  { definition, clock }: About,
+  member: Member,
+  cursor: Cursor,
+  replica: string,
+): void {
+  const { relay, storeId, deviceId } = member;
+  startCapture(db, schema);
+  writeEnrolled(db, { relay, storeId, deviceId, finished: true, definition, store: definition });
+  addMembers(db, member.membership());
+  const counts = {
     revision: 0,
-    replica,
-    seq,
-    hash,
-    head: seq,
     localSeq: 0,
     replicaSeq: 0,
-    lastHash: ZERO_HASH,
-    clock,
-    sequencedClock: clock,
-    offsetMs: null,
-    offsetAtMs: null,
+    part: 0,
+    renew: 0,
+    migrating: 0,
+    backlog: 0,
+    partialSeq: 0,
+    rejectedSeq: 0,
   };
+  const clocks = { clock, sequencedClock: clock, offsetMs: null, offsetAtMs: null };
+  const position = { ...cursor, head: cursor.seq, checkpointSeq: cursor.seq, lastHash: ZERO_HASH };
+  writeState(db, {
+    ...counts,
+    ...clocks,
+    ...position,
+    replica,
+    file: fileIdentity(db.path),
+    membership: membershipOf(member),
+    retiring: null,
+    schema: 'current',
+  });
 }
 
 /** Removes every object of Tidemark's. */

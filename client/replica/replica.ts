@@ -1,172 +1,175 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { Pendings } from '../apply/pending.ts';
-import { Rebase } from '../apply/rebase.ts';
 import { Writer } from '../apply/writer.ts';
 import { LogReader } from '../capture/reader.ts';
 import { captureTriggers } from '../capture/triggers.ts';
-import { isOurs, listObjects } from '../schema/objects.ts';
-import { readSchema, type Schema } from '../schema/schema.ts';
+import { isMigrating } from '../migrate/lock.ts';
+import { Names } from '../schema/names.ts';
+import { listObjects } from '../schema/objects.ts';
+import { NEW_TABLE, readSchema, type Schema } from '../schema/schema.ts';
 import { differences, shapeOf } from '../schema/shape.ts';
 import type { OffsetRecord } from '../seal/clock.ts';
 import { Outbox, type Packer } from '../seal/outbox.ts';
-import { type Sealable, type SealContext, seal } from '../seal/sealer.ts';
 import type { Connection } from '../sqlite/connection.ts';
+import { Busy } from '../sqlite/failure.ts';
+import { type Host, type Parts, Session } from './session.ts';
 import { type Enrolled, noteChanged, readEnrolled, readState, type State, writeState } from './state.ts';
 
 export interface ReplicaOptions {
-  packer: Packer;
+  packer(): Packer;
   now(): number;
+  newId(): string;
   /** The newest record of the relay's time that this process has taken. */
   offset(): OffsetRecord | null;
 }
 
-/** What follows from the schema. */
-interface Layout {
-  schema: Schema;
-  writer: Writer;
+/** `open` begins a session, after `change` if there is one. */
+export type Work<T> = (state: State, open: (change?: () => void) => Session) => T;
+
+export interface TransactOptions {
+  /** For the transactions of `migrate` itself, which do not wait for it. */
+  migrating?: boolean;
+  /** Runs first, on a file that may not be a replica yet. */
+  prepare?: () => void;
+}
+
+/** What follows from the schema, as of one value of SQLite's count of schema changes. */
+interface Layout extends Pick<Parts, 'definition' | 'store' | 'names'> {
   version: number;
-}
-
-/** What follows from the outbox and the log. */
-interface Unsent {
-  outbox: Outbox;
-  pendings: Pendings;
-  reader: LogReader;
-  revision: number;
-}
-
-/** One engine transaction. Rows, cursor, floors and clock commit together. */
-export class Session implements SealContext {
-  readonly db: Connection;
-  readonly state: State;
-  readonly schema: Schema;
-  readonly writer: Writer;
-  readonly outbox: Outbox;
-  readonly pendings: Pendings;
-  readonly rebase: Rebase;
-  readonly nowMs: number;
-  readonly #reader: LogReader;
-
-  constructor(
-    db: Connection,
-    state: State,
-    { schema, writer }: Layout,
-    { outbox, pendings, reader }: Unsent,
-    nowMs: number,
-  ) {
-    this.db = db;
-    this.state = state;
-    this.schema = schema;
-    this.writer = writer;
-    this.outbox = outbox;
-    this.pendings = pendings;
-    this.#reader = reader;
-    this.nowMs = nowMs;
-    this.rebase = new Rebase(db, writer, pendings, state.replica, nowMs);
-  }
-
-  /** Seals one segment's worth of the log. True if that was all of it. */
-  sealSome(): boolean {
-    const { commits, drained } = this.#reader.take();
-    this.seal(commits);
-    return drained;
-  }
-
-  seal(commits: Sealable[]): void {
-    seal(commits, this);
-  }
+  /** How the schema has changed since capture was set up for it. */
+  changes: string[];
+  writer?: Writer;
 }
 
 /** A replica's file, as the engine's connection sees it. Everything here is synchronous, and fails if the file is locked. */
 export class Replica {
   readonly db: Connection;
   readonly #options: ReplicaOptions;
-  #schema: { schema: Schema; version: number } | undefined;
   #layout: Layout | undefined;
-  #unsent: Unsent | undefined;
+  #parts: Parts | undefined;
+  #revision = -1;
 
   constructor(db: Connection, options: ReplicaOptions) {
     this.db = db;
     this.#options = options;
   }
 
-  /** The schema as it is now, whether or not it is still the store's. */
+  /** The synced tables as they are now. */
   get schema(): Schema {
-    const version = this.#version();
-    if (this.#schema?.version !== version) {
-      const { settings, members } = (readEnrolled(this.db) as Enrolled).definition;
-      this.#schema = { schema: readSchema(this.db, settings, members), version };
-    }
-    return this.#schema.schema;
+    return this.#currentLayout().names.schema;
+  }
+
+  /** How the schema has been changed behind the engine's back. */
+  get schemaChanges(): string[] {
+    return this.#currentLayout().changes;
   }
 
   /** Runs `work` under the write lock. */
   write<T>(work: (session: Session) => T): T {
+    return this.transact((_, open) => work(open()));
+  }
+
+  /** As {@link write}, for work that has to mend the schema before a session can open on it. */
+  transact<T>(work: Work<T>, { migrating = false, prepare }: TransactOptions = {}): T {
     const { db } = this;
     let begun = false;
     try {
       return db.transaction('BEGIN IMMEDIATE', () => {
-        begun = true;
+        begun = prepare !== undefined;
+        prepare?.();
         const state = readState(db);
+        if (state.migrating && !migrating) {
+          // A migration's own writes are in the log until it ends.
+          if (isMigrating(db)) throw new Busy('a migration is running');
+          Object.assign(state, { migrating: 0, schema: 'confirmed' });
+        }
+        begun = true;
         const offset = this.#options.offset();
         if (offset) Object.assign(state, { offsetMs: offset.offsetMs, offsetAtMs: offset.atMs });
-        const layout = this.#currentLayout();
-        const unsent = this.#currentUnsent(layout, state.revision);
-        const session = new Session(db, state, layout, unsent, this.#options.now());
-        const result = work(session);
-        session.rebase.finish(state.seq < state.head);
+        if (state.revision !== this.#revision) this.#parts = undefined;
+        state.revision++;
 
-        unsent.revision = ++state.revision;
-        for (const table of layout.writer.written) noteChanged(db, table.name, state.revision);
-        layout.writer.written.clear();
-        layout.writer.triggers.restore();
-        layout.version = this.#version();
-        this.#schema = layout;
+        let session: Session | undefined;
+        const reopen = (change?: () => void) => {
+          if (session) this.#finish(session);
+          if (change) {
+            change();
+            this.#layout = this.#parts = undefined;
+          }
+          session = new Session(host, this.#currentParts());
+          return session;
+        };
+        const host: Host = { db, state, nowMs: this.#options.now(), newId: this.#options.newId, reopen };
+        const result = work(state, reopen);
+        if (session) this.#finish(session);
         writeState(db, state);
+        this.#revision = state.revision;
         return result;
       });
     } catch (error) {
       // The rollback took the TEMP triggers and the outbox back to where the caches no longer are.
-      if (begun) this.#schema = this.#layout = this.#unsent = undefined;
+      if (begun) this.#layout = this.#parts = undefined;
       throw error;
     }
   }
 
-  #version(): number {
-    return (this.db.get('PRAGMA schema_version') as { schema_version: number }).schema_version;
+  #finish({ rebase, writer, state }: Session): void {
+    rebase.finish(state.seq < state.head);
+    for (const table of writer.written) noteChanged(this.db, table.name, state.revision);
+    writer.written.clear();
+    writer.triggers.restore();
+    if (this.#layout) this.#layout.version = this.db.pragma('schema_version');
   }
 
   #currentLayout(): Layout {
-    const version = this.#version();
+    const { db } = this;
+    const version = db.pragma('schema_version');
     if (this.#layout?.version === version) return this.#layout;
-    const { schema } = this;
-    const { objects, members } = (readEnrolled(this.db) as Enrolled).definition;
-    const faults = differences(shapeOf(schema.objects, members), shapeOf(objects, members));
-    const installed = new Set(
-      listObjects(this.db)
-        .filter(isOurs)
-        .map(({ name }) => name),
-    );
-    for (const table of schema.tables) {
-      if (
-        captureTriggers(table)
-          .keys()
-          .some((name) => !installed.has(name))
-      )
-        faults.push(`${table.name} has lost its capture triggers`);
-    }
-    if (faults.length > 0)
-      throw new TidemarkError('schema-changed', `The schema is no longer the store's: ${faults.join('; ')}.`);
-    this.#unsent = undefined;
-    this.#layout = { schema, writer: new Writer(this.db, schema), version };
+    const enrolled = readEnrolled(db);
+    if (!enrolled) throw new TidemarkError('not-synced', `${db.path} is no longer a replica.`);
+    const { definition, store } = enrolled;
+    const schema = readSchema(db, definition.settings, definition.members);
+    this.#parts = undefined;
+    this.#layout = {
+      version,
+      definition,
+      store,
+      names: new Names(schema, definition, store),
+      changes: changesIn(db, schema, enrolled),
+    };
     return this.#layout;
   }
 
-  #currentUnsent({ schema, writer }: Layout, revision: number): Unsent {
-    if (this.#unsent?.revision === revision) return this.#unsent;
-    const outbox = new Outbox(this.db, schema, this.#options.packer);
-    const reader = new LogReader(this.db, schema.tables, (table, row) => writer.rows(table).read(row) !== undefined);
-    this.#unsent = { outbox, pendings: new Pendings(this.db, schema, outbox), reader, revision };
-    return this.#unsent;
+  #currentParts(): Parts {
+    const { db } = this;
+    const layout = this.#currentLayout();
+    if (this.#parts) return this.#parts;
+    if (layout.changes.length > 0)
+      throw new TidemarkError('schema-changed', `The schema has changed: ${layout.changes.join('; ')}.`);
+    const { schema } = layout.names;
+    layout.writer ??= new Writer(db, schema);
+    const { writer } = layout;
+    // Another process may have applied a migration, which changes the store's definition and not this file's schema.
+    const { definition, store } = readEnrolled(db) as Enrolled;
+    const names = new Names(schema, definition, store);
+    const outbox = new Outbox(db, names, this.#options.packer);
+    const reader = new LogReader(db, schema.byId, (table, row) => writer.rows(table).read(row) !== undefined);
+    this.#parts = { definition, store, names, writer, outbox, pendings: new Pendings(db, names, outbox), reader };
+    return this.#parts;
   }
+}
+
+function changesIn(db: Connection, schema: Schema, { definition }: Enrolled): string[] {
+  const changes = differences(shapeOf({ ...definition, objects: schema.objects }), shapeOf(definition));
+  const installed = new Map(listObjects(db).map(({ name, table }) => [name, table]));
+  for (const table of schema.tables) {
+    if (
+      captureTriggers(table)
+        .keys()
+        .some((name) => installed.get(name) !== table.name)
+    )
+      changes.push(`${table.name} has lost its capture triggers`);
+  }
+  for (const { name, reason } of schema.unsynced) if (reason === NEW_TABLE) changes.push(`the table ${name} is new`);
+  return changes;
 }

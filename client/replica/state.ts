@@ -1,28 +1,20 @@
 import { TidemarkError } from '../../protocol/errors.ts';
-import type { SchemaObject } from '../schema/objects.ts';
-import type { Settings } from '../schema/settings.ts';
+import type { Definition } from '../schema/definition.ts';
 import type { Connection } from '../sqlite/connection.ts';
-import type { MemberRecord } from '../stream/index.ts';
+import type { Member, MemberRecord } from '../stream/index.ts';
 
 /** The version of Tidemark's tables in a replica, and of a checkpoint. */
 export const FORMAT = 1;
 
 export const STATE_TABLES = {
-  _tidemark_store: '(format INT, relay TEXT, storeId TEXT, deviceId TEXT, finished INT, definition TEXT)',
+  _tidemark_store: '(format INT, relay TEXT, storeId TEXT, deviceId TEXT, finished INT, definition TEXT, store TEXT)',
   _tidemark_state: `(revision INT, replica TEXT, seq INT, hash TEXT, head INT, localSeq INT, replicaSeq INT, lastHash TEXT,
-    clock INT, sequencedClock INT, offsetMs, offsetAtMs)`,
+    clock INT, sequencedClock INT, offsetMs, offsetAtMs, part INT, file TEXT, renew INT, retiring TEXT,
+    schema TEXT, migrating INT, checkpointSeq INT, backlog INT, partialSeq INT, rejectedSeq INT, membership TEXT)`,
   _tidemark_member: '(seq INTEGER PRIMARY KEY, bytes BLOB)',
   // Lets any process tell which tables a merge has written, whichever process ran it.
   _tidemark_changed: '(name TEXT PRIMARY KEY, revision INT) WITHOUT ROWID',
 };
-
-/** What every replica of a store agrees on. */
-export interface Definition {
-  settings: Settings;
-  /** The synced tables, by id. */
-  members: string[];
-  objects: SchemaObject[];
-}
 
 export interface Enrolled {
   relay: string;
@@ -30,7 +22,10 @@ export interface Enrolled {
   deviceId: string;
   /** False until the store's first checkpoint is on the relay. */
   finished: boolean;
+  /** What this file's capture and outbox go by. */
   definition: Definition;
+  /** The store's, at the cursor. It can have tables and columns that this file has not migrated to. */
+  store: Definition;
 }
 
 /** The one row that every engine transaction reads and writes. */
@@ -52,11 +47,36 @@ export interface State {
   sequencedClock: number;
   offsetMs: number | null;
   offsetAtMs: number | null;
+  /** How many parts of the log's oldest transaction are sealed. */
+  part: number;
+  /** Tells this file from its copies, as far as the file system can. */
+  file: string;
+  /** 1 if another file has, or may have, this replica id. A new one is taken as soon as nothing is unsent. */
+  renew: number;
+  /** A former id that the relay has yet to hear of. */
+  retiring: string | null;
+  /**
+   * `migrated`: the file has changed its schema, and must take the stream's state before it pulls again. `behind`: it has
+   * tried, and the store is on a later schema. `confirmed`: `migrate` has run, but could not record what changed.
+   */
+  schema: 'current' | 'migrated' | 'behind' | 'confirmed';
+  /** 1 while `migrate` runs, in any process, and after one that was killed. */
+  migrating: number;
+  /** The relay's newest checkpoint, and about how many bytes have been applied since. */
+  checkpointSeq: number;
+  backlog: number;
+  /** Since when the file has passed over tables or columns that it lacks; 0 if it has all. */
+  partialSeq: number;
+  /** The last checkpoint that this file found to be wrong. */
+  rejectedSeq: number;
+  /** See {@link membershipOf}. */
+  membership: string;
 }
 
 const FIELDS = [
   ...['revision', 'replica', 'seq', 'hash', 'head', 'localSeq', 'replicaSeq', 'lastHash', 'clock', 'sequencedClock'],
-  ...['offsetMs', 'offsetAtMs'],
+  ...['offsetMs', 'offsetAtMs', 'part', 'file', 'renew', 'retiring', 'schema', 'migrating', 'checkpointSeq', 'backlog'],
+  ...['partialSeq', 'rejectedSeq', 'membership'],
 ] as (keyof State)[];
 const WRITE_STATE = `INSERT OR REPLACE INTO _tidemark_state(rowid, ${FIELDS.join(', ')}) VALUES (1${', ?'.repeat(FIELDS.length)})`;
 
@@ -79,18 +99,40 @@ export function requireFormat(format: number, what: string): void {
 /** Undefined if the file is no replica. */
 export function readEnrolled(db: Connection): Enrolled | undefined {
   if (!db.get("SELECT 1 FROM main.sqlite_master WHERE name = '_tidemark_store'")) return undefined;
-  const row = db.get('SELECT * FROM _tidemark_store') as Omit<Enrolled, 'definition'> & {
-    format: number;
-    definition: string;
-  };
+  const row = db.get('SELECT * FROM _tidemark_store') as Record<keyof Enrolled, string> & { format: number };
   requireFormat(row.format, db.path);
-  return { ...row, finished: Boolean(row.finished), definition: JSON.parse(row.definition) };
+  return {
+    ...row,
+    finished: Boolean(row.finished),
+    definition: JSON.parse(row.definition),
+    store: JSON.parse(row.store),
+  };
 }
 
-export function writeEnrolled(db: Connection, { relay, storeId, deviceId, finished, definition }: Enrolled): void {
-  const sql =
-    'INSERT OR REPLACE INTO _tidemark_store(rowid, format, relay, storeId, deviceId, finished, definition) VALUES (1, ?, ?, ?, ?, ?, ?)';
-  db.run(sql, [FORMAT, relay, storeId, deviceId, Number(finished), JSON.stringify(definition)]);
+export function writeEnrolled(
+  db: Connection,
+  { relay, storeId, deviceId, finished, definition, store }: Enrolled,
+): void {
+  db.run('DELETE FROM _tidemark_store');
+  const values = [
+    FORMAT,
+    relay,
+    storeId,
+    deviceId,
+    Number(finished),
+    JSON.stringify(definition),
+    JSON.stringify(store),
+  ];
+  db.run('INSERT INTO _tidemark_store VALUES (?, ?, ?, ?, ?, ?, ?)', values);
+}
+
+export function updateEnrolled(db: Connection, changes: Partial<Enrolled>): void {
+  writeEnrolled(db, { ...(readEnrolled(db) as Enrolled), ...changes });
+}
+
+/** Changes when the stored members are replaced: the store was reseeded, or the file has become another device's. */
+export function membershipOf({ deviceId, generation }: Member): string {
+  return `${deviceId} ${generation}`;
 }
 
 export function readMembers(db: Connection, afterSeq = 0): MemberRecord[] {
@@ -113,4 +155,13 @@ export function changedSince(db: Connection, revision: number): string[] {
   return db
     .all<{ name: string }>('SELECT name FROM _tidemark_changed WHERE revision > ?', [revision])
     .map(({ name }) => name);
+}
+
+/** Why the file cannot pull as it is, if it has migrated. */
+export function schemaAilment({ schema }: State): TidemarkError | undefined {
+  if (schema === 'behind')
+    return new TidemarkError('schema-ahead', 'The store is on a later schema than the one that this file migrated to.');
+  return schema === 'current'
+    ? undefined
+    : new TidemarkError('schema-changed', 'This file has migrated, and has yet to catch up.');
 }

@@ -1,10 +1,12 @@
 import { type LedgerSize, ledgerSize } from '../apply/ledger.ts';
 import { countLogged } from '../capture/log.ts';
 import { type ConflictRow, openConflictIds, openConflicts } from '../conflicts/table.ts';
-import type { SchemaReport } from '../schema/report.ts';
+import { reportOn, type SchemaReport } from '../schema/report.ts';
+import { shapeOf } from '../schema/shape.ts';
 import { countOutbox, settledHere } from '../seal/outbox.ts';
 import type { Connection } from '../sqlite/connection.ts';
-import { readState } from './state.ts';
+import type { Replica } from './replica.ts';
+import { type Enrolled, readEnrolled, readState } from './state.ts';
 
 /** What the file alone can tell. */
 export interface FileStatus {
@@ -21,13 +23,17 @@ export interface FileStatus {
   unsynced: SchemaReport['unsynced'];
 }
 
+export function countUnsent(db: Connection): number {
+  return countLogged(db) + countOutbox(db).changes;
+}
+
 export function readStatus(db: Connection): Omit<FileStatus, 'unsynced'> {
   return db.transaction('BEGIN', () => {
     const { replica, seq, head, offsetMs } = readState(db);
     const settled = settledHere(db);
     return {
       replica,
-      unsent: countLogged(db) + countOutbox(db).changes,
+      unsent: countUnsent(db),
       cursor: seq,
       lag: Math.max(0, head - seq),
       clockOffsetMs: offsetMs,
@@ -42,4 +48,23 @@ export function unsettledConflicts(db: Connection, afterSeq = 0): ConflictRow[] 
   const conflicts = openConflicts(db, afterSeq);
   const settled = conflicts.length > 0 ? settledHere(db) : undefined;
   return conflicts.filter(({ id }) => !settled?.has(id));
+}
+
+/** What the file has that does not sync, and what the store has that the file does not yet. */
+export function unsyncedParts({ db, schema }: Replica): FileStatus['unsynced'] {
+  const { definition, store } = readEnrolled(db) as Enrolled;
+  const ours = shapeOf(definition);
+  const lacking =
+    readState(db).partialSeq === 0
+      ? []
+      : [...shapeOf(store)].flatMap(([table, { columns }]) => {
+          const held = ours.get(table);
+          return held
+            ? [...columns.keys()].filter((column) => !held.columns.has(column)).map((column) => `${table}.${column}`)
+            : table;
+        });
+  return [
+    ...reportOn(schema).unsynced,
+    ...lacking.map((name) => ({ name, reason: 'in the store, and not yet migrated to here' })),
+  ];
 }

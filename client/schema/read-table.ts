@@ -3,7 +3,8 @@ import type { Connection } from '../sqlite/connection.ts';
 import { clauses, listAt, quote, source, type Token, tokenize } from '../sqlite/sql.ts';
 import { foldCase, isKnownCollation } from '../sqlite/value.ts';
 import type { SchemaObject } from './objects.ts';
-import type { Names } from './settings.ts';
+import type { Listed } from './settings.ts';
+import { hasConstantDefault } from './shape.ts';
 import type { Table, Unique } from './table.ts';
 
 /** SQLite allows 2,000 columns, and the log needs a few of its own. */
@@ -21,8 +22,8 @@ interface ColumnInfo {
 interface Context {
   db: Connection;
   objects: Map<string, SchemaObject>;
-  counters: Names;
-  local: Names;
+  counters: Listed;
+  local: Listed;
 }
 
 export function refuseLocal(table: string, column: string, why: string): never {
@@ -47,9 +48,12 @@ export function readTable(context: Context, id: number, { name, sql }: SchemaObj
     sql,
     columns: synced.map((info) => ({
       name: info.name,
+      type: info.type,
+      defaultSql: info.dflt_value,
       untyped: /^$|BLOB|ANY/i.test(info.type),
       numeric: /INT|REAL|FLOA|DOUB|NUM|DEC/i.test(info.type),
       fallback: info.notnull ? info.dflt_value : null,
+      volatile: !hasConstantDefault(info.dflt_value),
       counter: context.counters.find(name, info.name) !== undefined,
       watched: false,
       numbers: null,

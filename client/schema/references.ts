@@ -2,7 +2,7 @@ import { TidemarkError } from '../../protocol/errors.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { foldCase } from '../sqlite/value.ts';
 import { columnIndex, refuseLocal, requireKnownCollations } from './read-table.ts';
-import { Names, type Settings } from './settings.ts';
+import { Listed, type Settings } from './settings.ts';
 import type { Table } from './table.ts';
 
 interface KeyPart {
@@ -13,8 +13,14 @@ interface KeyPart {
 }
 
 /** Links the tables by their foreign keys and declared references, and finds the columns that hold row numbers. */
-export function linkReferences(db: Connection, tables: Map<string, Table>, unsynced: Set<string>, settings: Settings) {
-  const declared = new Names('references', Object.keys(settings.references));
+export function linkReferences(
+  db: Connection,
+  tables: Map<string, Table>,
+  unsynced: Set<string>,
+  settings: Settings,
+  strict: boolean,
+) {
+  const declared = new Listed('references', Object.keys(settings.references));
   for (const child of tables.values()) {
     const parts = db.all<KeyPart>("SELECT * FROM pragma_foreign_key_list(?, 'main') ORDER BY id, seq", [child.name]);
     for (const key of Map.groupBy(parts, (part) => part.id).values()) {
@@ -47,7 +53,7 @@ export function linkReferences(db: Connection, tables: Map<string, Table>, unsyn
       link(child, [i], parent, parent.key, false);
     });
   }
-  declared.refuseUnmatched();
+  if (strict) declared.refuseUnmatched();
   for (const table of tables.values()) {
     table.columns.forEach((column, i) => {
       column.numbers = column.watched ? numberedBy(table, i, new Set()) : null;
@@ -71,7 +77,8 @@ function position(table: Table, name: string): number {
 }
 
 function link(child: Table, from: number[], parent: Table, to: number[], enforced: boolean): void {
-  const parentColumns = to.toSorted((a, b) => a - b);
+  const nameOf = (column: number) => foldCase(parent.columns[column].name);
+  const parentColumns = to.toSorted((a, b) => (nameOf(a) < nameOf(b) ? -1 : 1));
   const index = parent.uniques.find(
     ({ terms, where }) => !where && terms.length === to.length && terms.every((term) => to.includes(term.column)),
   );
@@ -80,6 +87,7 @@ function link(child: Table, from: number[], parent: Table, to: number[], enforce
     childColumns: parentColumns.map((column) => from[to.indexOf(column)]),
     parent,
     parentColumns,
+    target: `${parent.id}.${parentColumns.map(nameOf)}`,
     collations: parentColumns.map(
       (column) => index?.terms.find((term) => term.column === column)?.collation ?? 'BINARY',
     ),

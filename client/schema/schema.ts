@@ -1,16 +1,20 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { foldCase } from '../sqlite/value.ts';
+import { isJournal } from './journal.ts';
 import { isOurs, listObjects, type SchemaObject } from './objects.ts';
 import { readTable } from './read-table.ts';
 import { linkReferences } from './references.ts';
-import { Names, type Settings } from './settings.ts';
+import { Listed, type Settings } from './settings.ts';
 import type { Table } from './table.ts';
 import { readTriggers, type Trigger } from './triggers.ts';
 
+export const NEW_TABLE = 'new: it joins the store with the next sync';
+
 export interface Schema {
-  /** The synced tables, by id. */
+  /** The synced tables. */
   tables: Table[];
+  byId: Map<number, Table>;
   byName: Map<string, Table>;
   triggers: Trigger[];
   /** The application's objects, oldest first, without the tables that a virtual table makes for itself. */
@@ -19,8 +23,9 @@ export interface Schema {
   unsynced: { name: string; reason: string }[];
 }
 
-/** Reads the application's schema. `members` names the store's tables by id; without it, all that can sync do. */
-export function readSchema(db: Connection, settings: Settings, members?: string[]): Schema {
+/** Reads the application's schema. `members` names the store's tables by id; without it, all that can sync do. `strict` refuses a setting that names nothing. */
+export function readSchema(db: Connection, settings: Settings, members?: (string | null)[], strict = false): Schema {
+  const ids = new Map(members?.map((name, id) => [foldCase(name ?? ''), id]));
   const kinds = new Map(
     db
       .all<{ name: string; type: string; wr: number }>(
@@ -32,8 +37,8 @@ export function readSchema(db: Connection, settings: Settings, members?: string[
   const context = {
     db,
     objects: new Map(objects.filter(({ type }) => type !== 'trigger').map((object) => [foldCase(object.name), object])),
-    counters: new Names('counters', settings.counters),
-    local: new Names('local', settings.local),
+    counters: new Listed('counters', settings.counters),
+    local: new Listed('local', settings.local),
   };
 
   const unsynced: Schema['unsynced'] = [];
@@ -44,24 +49,28 @@ export function readSchema(db: Connection, settings: Settings, members?: string[
       unsynced.push({ name, reason: `declared local${looseEnds(db, name, context.local)}` });
     else if (kinds.get(name)?.type === 'virtual')
       unsynced.push({ name, reason: 'a virtual table: each replica keeps its own' });
-    else if (members && !members.includes(name)) unsynced.push({ name, reason: 'not part of the store' });
+    else if (isJournal(settings, name))
+      unsynced.push({ name, reason: "a migration tool's journal: each replica keeps its own" });
+    else if (members && !ids.has(foldCase(name))) unsynced.push({ name, reason: NEW_TABLE });
     else synced.push(object);
   }
-  if (members) synced.sort((a, b) => members.indexOf(a.name) - members.indexOf(b.name));
 
-  const tables = synced.map((object, id) => readTable(context, id, object, kinds.get(object.name)?.wr === 1));
+  const tables = synced.map((object, i) =>
+    readTable(context, ids.get(foldCase(object.name)) ?? i, object, kinds.get(object.name)?.wr === 1),
+  );
   const byName = new Map(tables.map((table) => [foldCase(table.name), table]));
-  if (!members) {
+  if (strict) {
     context.local.refuseUnmatched();
     context.counters.refuseUnmatched();
   }
-  linkReferences(db, byName, new Set(unsynced.map(({ name }) => foldCase(name))), settings);
+  linkReferences(db, byName, new Set(unsynced.map(({ name }) => foldCase(name))), settings, strict);
   for (const table of tables) refuseBadCounters(table);
-  return { tables, byName, triggers: readTriggers(objects, byName), objects, unsynced };
+  const byId = new Map(tables.map((table) => [table.id, table]));
+  return { tables, byId, byName, triggers: readTriggers(objects, byName), objects, unsynced };
 }
 
 /** A merge reads and writes no local table, so it cannot keep that table's foreign keys. */
-function looseEnds(db: Connection, name: string, local: Names): string {
+function looseEnds(db: Connection, name: string, local: Listed): string {
   const parents = db
     .all<{ table: string }>('SELECT DISTINCT "table" FROM pragma_foreign_key_list(?, \'main\')', [name])
     .map(({ table }) => table)

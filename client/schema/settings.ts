@@ -1,5 +1,6 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { foldCase } from '../sqlite/value.ts';
+import { KNOWN_JOURNALS } from './journal.ts';
 
 /** What the store's creator chose. Settings travel in the checkpoint, so replicas cannot disagree. */
 export interface Settings {
@@ -9,20 +10,22 @@ export interface Settings {
   local: string[];
   /** `table.column` → the table whose integer key it holds, where the schema declares no foreign key. */
   references: Record<string, string>;
+  /** The tables in which migration tools record what they have run. By default, those of the well-known tools. */
+  journals: string[];
 }
 
 export function withDefaults(settings: Partial<Settings>): Settings {
-  const { counters = [], local = [], references = {} } = settings;
-  for (const [option, list] of Object.entries({ counters, local, references: Object.values(references) })) {
+  const { counters = [], local = [], references = {}, journals = KNOWN_JOURNALS } = settings;
+  for (const [option, list] of Object.entries({ counters, local, journals, references: Object.values(references) })) {
     if (!Array.isArray(list) || list.some((name) => typeof name !== 'string')) {
       throw new TidemarkError('settings', `The option ${option} must list names as strings.`);
     }
   }
-  return { counters, local, references };
+  return { counters, local, references, journals };
 }
 
 /** The names in one setting. It remembers which of them matched something, so that a typing mistake is refused. */
-export class Names {
+export class Listed {
   readonly #option: string;
   readonly #given: Map<string, string>;
   readonly #matched = new Set<string>();

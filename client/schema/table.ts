@@ -1,13 +1,17 @@
 import { hash } from 'node:crypto';
-import { identity, type Row, type Value } from '../sqlite/value.ts';
+import { exactText, identity, type Row, type Value } from '../sqlite/value.ts';
 
 export interface Column {
   name: string;
+  type: string;
+  defaultSql: string | null;
   /** True where 1 and 1.0 can both be stored, so that comparing values is not enough to see a change. */
   untyped: boolean;
   numeric: boolean;
   /** SQL for what REPLACE stores in place of a NULL that the column forbids. */
   fallback: string | null;
+  /** True if its default differs from one insert to the next, as the time does. */
+  volatile: boolean;
   counter: boolean;
   /** Part of the key, a unique index or a foreign key, so a row's images always carry it. */
   watched: boolean;
@@ -28,10 +32,12 @@ export interface Unique {
 
 export interface Reference {
   child: Table;
-  /** Ordered to match `parentColumns`, which ascend. */
+  /** Ordered to match `parentColumns`, which go by name. */
   childColumns: number[];
   parent: Table;
   parentColumns: number[];
+  /** Names the parent key, the same on every replica. */
+  target: string;
   /** The parent key's collations. */
   collations: string[];
   /** False for one that only the `references` setting declares: it follows renumbering and refuses nothing. */
@@ -80,7 +86,7 @@ const MAX_PLAIN_NAME = 120;
 export function rowName(table: Table, row: Row): string {
   const { key, keyCollations } = table;
   if (isLoose(table, row)) {
-    return digest(table, JSON.stringify(row.map((value) => (typeof value)[0] + identity(value as Value, 'BINARY'))));
+    return digest(table, exactText(row));
   }
   const text =
     key.length === 1

@@ -1,73 +1,143 @@
 import { decode, encode } from '@msgpack/msgpack';
 import { TidemarkError } from '../../protocol/errors.ts';
-import type { Schema } from '../schema/schema.ts';
-import { isLoose, isNumbered, type Table } from '../schema/table.ts';
-import { foldCase } from '../sqlite/value.ts';
+import type { Names } from '../schema/names.ts';
+import { isLoose, type Table } from '../schema/table.ts';
 import { type PackedColumn, packColumns, unpackColumns } from './columns.ts';
-import { Birth, type Cells, type Change, type Transaction } from './transaction.ts';
+import { hasPlace, isWhole, place, placementOf } from './place.ts';
+import type { Cells, Change, Rare, Transaction } from './transaction.ts';
 
 const VERSION = 1;
 
 const Flag = { before: 1, after: 2, assigned: 4, own: 8 } as const;
 const FLAG_BITS = 4;
 
-/** Tables by name; per change, its table's position and flags; per change, its clock less the one before. */
-type PackedChanges = [tables: [string, PackedColumn[]][], heads: number[], clocks: number[]];
+/** `key` holds positions in `columns`. */
+type PackedTable = [name: string, key: number[], columns: PackedColumn[]];
+/** Per change, `heads` has its table's position and its flags, and `clocks` its clock less the one before. */
+type PackedChanges = [layout: string, tables: PackedTable[], heads: number[], clocks: number[]];
+/** `gap` is its `local_seq` less the one before, `follows` counts back from it, and `rare` is JSON. */
 type PackedTransaction = [
   gap: number,
   changes: number,
-  tag?: number,
+  tag: number,
+  trail: Uint8Array,
   follows?: number[],
-  settles?: string | null,
-  revives?: Transaction['revives'],
+  rare?: string,
 ];
 
-/** A segment's plaintext: its transactions, and the replica that their ids name. */
+/** A segment's plaintext: its transactions, the replica that their ids name, and the layout that their names are from. */
 export interface Body {
   replica: string;
+  layout: string;
   transactions: Transaction[];
 }
 
-export function encodeBody({ replica, transactions }: Body): Uint8Array {
-  const heads = transactions.map(({ localSeq, changes, tag, follows, settles, revives }, i): PackedTransaction => {
-    const gap = localSeq - (transactions[i - 1]?.localSeq ?? 0);
-    if (follows.length === 0 && settles === null) return [gap, changes.length, tag];
-    return [gap, changes.length, tag, follows.map((other) => localSeq - other), settles, revives];
+export function encodeBody({ replica, layout, transactions }: Body): Uint8Array {
+  const heads = transactions.map((transaction, i): PackedTransaction => {
+    const {
+      localSeq,
+      changes,
+      tag,
+      trail,
+      follows,
+      settles,
+      revives,
+      aside,
+      part,
+      more,
+      migration,
+      recovery,
+      inherits,
+    } = transaction;
+    const head: PackedTransaction = [localSeq - (transactions[i - 1]?.localSeq ?? 0), changes.length, tag, trail];
+    const isRare = settles || aside || part || more || migration || recovery || inherits;
+    if (isRare || follows.length > 0) head.push(follows.map((other) => localSeq - other));
+    if (isRare) head.push(JSON.stringify({ settles, revives, aside, part, more, migration, recovery, inherits }));
+    return head;
   });
-  return encode([VERSION, replica, heads, packChanges(transactions.flatMap(({ changes }) => changes))]);
+  return encode([
+    VERSION,
+    replica,
+    heads,
+    packChanges(
+      transactions.flatMap(({ changes }) => changes),
+      layout,
+    ),
+  ]);
 }
 
-export function decodeBody(bytes: Uint8Array, schema: Schema): Body {
+/** Without `names`, the changes keep the names that they were written under, and none has a place. */
+export function decodeBody(bytes: Uint8Array, names: Names | null): Body {
   return reading(bytes, ([replica, heads, packed]: [string, PackedTransaction[], PackedChanges]) => {
     if (typeof replica !== 'string') throw new RangeError('it names no replica');
-    const all = unpackChanges(packed, schema);
-    for (const change of all) requireWhole(change);
+    const all = unpackChanges(packed, names);
+    const [layout] = packed;
+    if (typeof layout !== 'string') throw new RangeError('it names no layout');
+    // What is set aside by its author may well be so because it has no place.
+    if (
+      layout === names?.layout &&
+      !heads.some((head) => head[5] !== undefined && readRare(head[5]).aside !== undefined)
+    ) {
+      const broken = all.find(
+        (change) => change.stray || !hasPlace(change) || !isWhole(change) || isSparseLoose(change),
+      );
+      if (broken) throw new RangeError(`a change to ${broken.table.name} does not fit the table`);
+    }
     let [localSeq, taken] = [0, 0];
-    const transactions = listed(heads).map(([gap, count, tag = 0, follows = [], settles = null, revives = []]) => {
+    const transactions = listed(heads).map(([gap, count, tag, trail, follows = [], json]): Transaction => {
       localSeq += gap;
       taken += count;
-      const valid =
-        Number.isSafeInteger(gap) &&
-        [localSeq - 1, count, tag].every(isCount) &&
-        (settles === null || typeof settles === 'string') &&
-        listed(follows).every((back) => isCount(back) && back > 0 && back < localSeq) &&
-        listed(revives).every(([index, birth, number]) => isCount(index) && isCount(birth) && isInteger(number));
-      if (!valid) throw new RangeError('a transaction is malformed');
+      if (
+        !Number.isSafeInteger(gap) ||
+        ![localSeq - 1, count, tag].every(isCount) ||
+        !listed(follows).every((back) => isCount(back) && back > 0 && back < localSeq) ||
+        !(trail instanceof Uint8Array)
+      ) {
+        throw new RangeError('a transaction is malformed');
+      }
       const changes = all.slice(taken - count, taken);
-      return { localSeq, tag, follows: follows.map((back) => localSeq - back), settles, revives, changes };
+      const usual = {
+        localSeq,
+        tag,
+        trail,
+        follows: follows.map((back) => localSeq - back),
+        settles: null,
+        revives: [],
+        changes,
+      };
+      return json === undefined ? usual : { ...usual, ...readRare(json) };
     });
     if (taken !== all.length) throw new RangeError('the changes do not add up');
-    return { replica, transactions };
+    if (transactions.length > 1 && transactions.some(({ migration, part, more }) => migration || part || more)) {
+      throw new RangeError('a migration or a part of a large transaction is not alone');
+    }
+    return { replica, layout, transactions };
   });
+}
+
+function isSparseLoose({ table, before, after }: Change): boolean {
+  return !before && isLoose(table, after as Cells) && (after as Cells).includes(undefined);
+}
+
+function readRare(json: string): Rare {
+  const { settles, revives, aside, part, more, migration, recovery, inherits } = JSON.parse(json) as Rare;
+  const valid =
+    (settles === null || typeof settles === 'string') &&
+    listed(revives).every(([index, localSeq, number]) => isCount(index) && isCount(localSeq) && isInteger(number)) &&
+    (aside === undefined || typeof aside === 'string') &&
+    (part === undefined || isCount(part)) &&
+    (inherits === undefined || (typeof inherits[0] === 'string' && isCount(inherits[1])));
+  if (!valid) throw new RangeError('a transaction is malformed');
+  return { settles, revives, aside, part, more, migration, recovery, inherits };
 }
 
 /** For changes that are kept in the database: undo data and conflicts. */
-export function encodeChanges(changes: Change[]): Uint8Array {
-  return encode([VERSION, packChanges(changes)]);
+export function encodeChanges(changes: Change[], layout: string): Uint8Array {
+  return encode([VERSION, packChanges(changes, layout)]);
 }
 
-export function decodeChanges(bytes: Uint8Array, schema: Schema): Change[] {
-  return reading(bytes, ([packed]: [PackedChanges]) => unpackChanges(packed, schema));
+export function decodeChanges(bytes: Uint8Array, names: Names | null): Change[] {
+  return reading(bytes, ([packed]: [PackedChanges]) => unpackChanges(packed, names));
 }
 
 function reading<Fields, T>(bytes: Uint8Array, read: (fields: Fields) => T): T {
@@ -85,7 +155,7 @@ function reading<Fields, T>(bytes: Uint8Array, read: (fields: Fields) => T): T {
   }
 }
 
-function packChanges(changes: Change[]): PackedChanges {
+function packChanges(changes: Change[], layout: string): PackedChanges {
   const tables = new Map<Table, { position: number; rows: Cells[] }>();
   const heads = changes.map(({ table, before, after, assigned, own }) => {
     let entry = tables.get(table);
@@ -98,15 +168,37 @@ function packChanges(changes: Change[]): PackedChanges {
     const flags = (before ? Flag.before : 0) | (after ? Flag.after : 0) | (assigned ? Flag.assigned : 0);
     return (entry.position << FLAG_BITS) | flags | (own ? Flag.own : 0);
   });
-  const clocks = changes.map(({ clock }, i) => clock - (i > 0 ? changes[i - 1].clock : 0));
-  return [[...tables].map(([table, { rows }]) => [table.name, packColumns(table, rows)]), heads, clocks];
+  const packed = [...tables].map(([table, { rows }]): PackedTable => {
+    const columns = packColumns(table, rows);
+    const key = table.key.map((column) => columns.findIndex(([name]) => name === table.columns[column]?.name));
+    return [table.name, key.filter((position) => position >= 0), columns];
+  });
+  return [layout, packed, heads, changes.map(({ clock }, i) => clock - (i > 0 ? changes[i - 1].clock : 0))];
 }
 
-function unpackChanges([packed, heads, clocks]: PackedChanges, schema: Schema): Change[] {
-  const tables = listed(packed).map(([name, columns]) => {
-    const table = schema.byName.get(foldCase(name));
-    if (!table) throw new TidemarkError('schema-ahead', `The store has a table ${name} that this file lacks.`);
-    return { table, rows: unpackColumns(table, columns), taken: 0 };
+function unpackChanges([layout, packed, heads, clocks]: PackedChanges, names: Names | null): Change[] {
+  const tables = listed(packed).map(([name, key, columns]) => {
+    if (
+      typeof name !== 'string' ||
+      !listed(key).every((i) => i in listed(columns)) ||
+      columns.some(([column]) => typeof column !== 'string')
+    ) {
+      throw new RangeError('a table is malformed');
+    }
+    const placement = placementOf(
+      names,
+      layout,
+      name,
+      columns.map(([column]) => column),
+      key,
+    );
+    const { written, table, positions } = placement;
+    // Under this file's own layout, values go straight to their places.
+    const direct = table && layout === names?.layout && !positions.includes(-1);
+    const rows = direct
+      ? unpackColumns(columns, positions, table.columns.length)
+      : unpackColumns(columns, [...columns.keys()], columns.length);
+    return { table: direct ? table : written, placement: direct ? undefined : placement, rows, taken: 0 };
   });
   let clock = 0;
   return listed(heads).map((head, i) => {
@@ -117,22 +209,16 @@ function unpackChanges([packed, heads, clocks]: PackedChanges, schema: Schema): 
     if (before === undefined || after === undefined || !(before ?? after) || !isCount(clock)) {
       throw new RangeError('a change is malformed');
     }
-    return { table: entry.table, clock, before, after, assigned: !!(head & Flag.assigned), own: !!(head & Flag.own) };
+    const change = {
+      table: entry.table,
+      clock,
+      before,
+      after,
+      assigned: !!(head & Flag.assigned),
+      own: !!(head & Flag.own),
+    };
+    return entry.placement ? place(change, entry.placement) : change;
   });
-}
-
-/** Merging relies on these, so a segment that breaks one is refused by every replica alike. */
-function requireWhole({ table, before, after, assigned }: Change): void {
-  const named = (before ?? after) as Cells;
-  const { key, columns } = table;
-  const number = named[key[0]];
-  const valid =
-    key.every((column) => named[column] !== undefined) &&
-    (!table.integerKey || typeof number === 'bigint' || number instanceof Birth) &&
-    (!assigned || (!before && isNumbered(table) && typeof number === 'bigint')) &&
-    !(isLoose(table, named) && ((before && after) || named.includes(undefined))) &&
-    columns.every(({ numbers }, i) => numbers || !(before?.[i] instanceof Birth || after?.[i] instanceof Birth));
-  if (!valid) throw new RangeError(`a change to ${table.name} is malformed`);
 }
 
 function isCount(value: unknown): boolean {

@@ -2,8 +2,6 @@
  * Rows are stored column by column, which compresses far better than row by row. All the text of a column is one
  * string, so it crosses between bytes and JavaScript once.
  */
-import { TidemarkError } from '../../protocol/errors.ts';
-import { columnIndex } from '../schema/read-table.ts';
 import type { Table } from '../schema/table.ts';
 import { asBuffer, RawText } from '../sqlite/value.ts';
 import { Birth, type Cells, FORMS } from './transaction.ts';
@@ -55,15 +53,13 @@ function packColumn(name: string, rows: Cells[], column: number): PackedColumn {
   return [name, kinds, numbers, Buffer.from(texts.join('')), Buffer.concat(bytes)];
 }
 
-/** Throws if the columns are malformed. */
-export function unpackColumns(table: Table, columns: PackedColumn[]): Cells[] {
+/** Rows of `width` cells, with each column at its position. Throws if the columns are malformed. */
+export function unpackColumns(columns: PackedColumn[], positions: number[], width: number): Cells[] {
   const count = columns[0][1].length;
-  const blank: Cells = table.columns.map(() => undefined);
+  const blank: Cells = Array.from({ length: width });
   const rows = Array.from(asBuffer(columns[0][1]), () => blank.slice());
-  for (const [name, kinds, numbers, textBytes, packed] of columns) {
-    const column = columnIndex(table, name);
-    if (column < 0)
-      throw new TidemarkError('schema-ahead', `The store has a column ${table.name}.${name} that this file lacks.`);
+  for (const [index, [, kinds, numbers, textBytes, packed]] of columns.entries()) {
+    const column = positions[index];
     const text = asBuffer(textBytes).toString();
     const bytes = asBuffer(packed);
     let [atNumber, atText, atByte] = [0, 0, 0];

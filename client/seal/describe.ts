@@ -62,6 +62,7 @@ export function describe(captures: Captured[], localSeq: number, pendings: Pendi
       clock: 0,
       before: named && withBirths(table, named, false, -1),
       after: values && withBirths(table, values, true, newKey),
+      old: before && withBirths(table, before, false, -1),
       assigned,
       own: before !== null && pendings.inserterOf(name) !== undefined,
     };

@@ -1,12 +1,14 @@
 import type { SegmentFields } from '../../protocol/entry.ts';
 import type { Step } from '../apply/plan.ts';
 import { effectOf } from '../capture/net.ts';
-import type { Schema } from '../schema/schema.ts';
+import type { Names } from '../schema/names.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Row } from '../sqlite/value.ts';
+import type { Unpacked } from '../stream/segment.ts';
 import { clockMs } from './clock.ts';
 import { decodeBody, decodeChanges, encodeBody, encodeChanges } from './codec.ts';
-import { Birth, type Cells, type Change, type Transaction } from './transaction.ts';
+import { hasPlace } from './place.ts';
+import { type Change, type Transaction, withoutBirths } from './transaction.ts';
 
 export const OUTBOX_TABLES = {
   _tidemark_outbox: `(replicaSeq INTEGER PRIMARY KEY, hash TEXT, prevHash TEXT, basis INT, settles TEXT, changes INT,
@@ -24,12 +26,13 @@ export interface Packer {
     fields: Fields & Pick<SegmentFields, 'firstLocalSeq' | 'lastLocalSeq' | 'maxClockMs'>,
     plaintext: Uint8Array,
   ): { bytes: Uint8Array; hash: string };
-  unpack(bytes: Uint8Array): { plaintext: Uint8Array };
+  unpack(bytes: Uint8Array): Unpacked;
 }
 
 /** The transactions of one segment, with the effects that each had when it was written. */
 export interface Sealed {
   basis: number;
+  layout: string;
   transactions: Transaction[];
   steps: Step[][];
 }
@@ -44,30 +47,28 @@ export interface OutboxEntry {
 /** This replica's segments, from before they are sent until their echo is applied. */
 export class Outbox {
   readonly #db: Connection;
-  readonly #schema: Schema;
-  readonly #packer: Packer;
+  readonly #names: Names;
+  readonly #packer: () => Packer;
   readonly #cache = new Map<number, { sealed: Sealed; bytes: number }>();
   #cachedBytes = 0;
 
-  constructor(db: Connection, schema: Schema, packer: Packer) {
+  constructor(db: Connection, names: Names, packer: () => Packer) {
     this.#db = db;
-    this.#schema = schema;
+    this.#names = names;
     this.#packer = packer;
   }
 
-  /** Stores a segment, in place of any under its number, and returns its hash. */
-  put(fields: Omit<Fields, 'basis'>, sealed: Sealed, lastClock: number): string {
-    const { basis, transactions, steps } = sealed;
-    const plaintext = encodeBody({ replica: fields.replica, transactions });
-    const firstLocalSeq = transactions[0].localSeq;
-    const lastLocalSeq = transactions[transactions.length - 1].localSeq;
-    const { bytes, hash } = this.#packer.pack(
-      { ...fields, basis, firstLocalSeq, lastLocalSeq, maxClockMs: clockMs(lastClock) },
-      plaintext,
+  /** Stores a new segment, and returns its hash. */
+  add(fields: Omit<Fields, 'basis'>, sealed: Sealed, lastClock: number): string {
+    const { basis, transactions, layout } = sealed;
+    const plaintext = encodeBody({ replica: fields.replica, layout, transactions });
+    const { bytes, hash } = this.#pack({ ...fields, basis }, transactions, plaintext, lastClock);
+    const changes = transactions.flatMap((transaction) => transaction.changes);
+    // Old values stay on this device: only a rewind or a reissue needs them.
+    const olds = changes.flatMap((change) =>
+      change.before ? { ...change, before: change.old ?? change.before, after: null } : [],
     );
-    // Old values stay on this device: only a rewind needs them.
-    const all = steps.flat();
-    const undo = encodeSteps(all.filter((step) => step.before).map((step) => ({ ...step, after: null })));
+    const undo = encodeChanges(olds, layout);
     const settles = JSON.stringify(transactions.flatMap((transaction) => transaction.settles ?? []));
     const values = [
       fields.replicaSeq,
@@ -75,34 +76,72 @@ export class Outbox {
       fields.prevHash,
       basis,
       settles,
-      Math.max(1, all.length),
+      Math.max(1, changes.length),
       lastClock,
       bytes,
       undo,
     ];
-    this.#db.run('INSERT OR REPLACE INTO _tidemark_outbox VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)', values);
+    this.#db.run('INSERT INTO _tidemark_outbox VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)', values);
     this.#remember(fields.replicaSeq, sealed, plaintext.length + undo.length);
+    return hash;
+  }
+
+  /** Packs a segment again, with the clocks that `restamp` gives its changes; that returns the last. Returns the hash. */
+  repack(fields: Omit<Fields, 'basis'>, restamp: (changes: Change[]) => number): string {
+    const { replicaSeq, prevHash } = fields;
+    const { basis, unpacked } = this.#read(replicaSeq);
+    const body = decodeBody(unpacked.plaintext, null);
+    const lastClock = restamp(body.transactions.flatMap(({ changes }) => changes));
+    const { bytes, hash } = this.#pack({ ...fields, basis }, body.transactions, encodeBody(body), lastClock);
+    const sql = 'UPDATE _tidemark_outbox SET hash = ?, prevHash = ?, lastClock = ?, bytes = ? WHERE replicaSeq = ?';
+    this.#db.run(sql, [hash, prevHash, lastClock, bytes, replicaSeq]);
+    this.#forget(replicaSeq);
     return hash;
   }
 
   open(replicaSeq: number): Sealed {
     const cached = this.#cache.get(replicaSeq);
     if (cached) return cached.sealed;
+    const { basis, unpacked, undo } = this.#read(replicaSeq);
+    const { plaintext } = unpacked;
+    const { transactions, layout } = decodeBody(plaintext, this.#names);
+    const olds = decodeChanges(undo, this.#names).values();
+    const steps = transactions.map(({ changes }) =>
+      changes.flatMap((change, index) => {
+        const old = change.before && (olds.next().value as Change);
+        change.old = old?.table === change.table ? old.before : change.before;
+        return hasPlace(change) ? asWritten(change, index) : [];
+      }),
+    );
+    const sealed = { basis, layout, transactions, steps };
+    this.#remember(replicaSeq, sealed, plaintext.length + undo.length);
+    return sealed;
+  }
+
+  #pack(fields: Fields, transactions: Transaction[], plaintext: Uint8Array, lastClock: number) {
+    const range = {
+      firstLocalSeq: transactions[0].localSeq,
+      lastLocalSeq: transactions[transactions.length - 1].localSeq,
+    };
+    return this.#packer().pack({ ...fields, ...range, maxClockMs: clockMs(lastClock) }, plaintext);
+  }
+
+  #read(replicaSeq: number): { basis: number; unpacked: Unpacked; undo: Uint8Array } {
     const sql = 'SELECT basis, bytes, undo FROM _tidemark_outbox WHERE replicaSeq = ?';
     const { basis, bytes, undo } = this.#db.get(sql, [replicaSeq]) as {
       basis: number;
       bytes: Uint8Array;
       undo: Uint8Array;
     };
-    const { plaintext } = this.#packer.unpack(bytes);
-    const { transactions } = decodeBody(plaintext, this.#schema);
-    const befores = decodeSteps(undo, this.#schema).values();
-    const steps = transactions.map(({ changes }) =>
-      changes.map((change, index) => asWritten(change, index, change.before && (befores.next().value as Step).before)),
-    );
-    const sealed = { basis, transactions, steps };
-    this.#remember(replicaSeq, sealed, plaintext.length + undo.length);
-    return sealed;
+    return { basis, undo, unpacked: this.#packer().unpack(bytes) };
+  }
+
+  unpack(replicaSeq: number): Unpacked {
+    return this.#read(replicaSeq).unpacked;
+  }
+
+  removeUpto(replicaSeq: number): void {
+    for (const entry of listOutbox(this.#db)) if (entry.replicaSeq <= replicaSeq) this.remove(entry.replicaSeq);
   }
 
   remove(replicaSeq: number): void {
@@ -164,7 +203,7 @@ export function settledHere(db: Connection): Set<string> {
 }
 
 /** Steps are stored as changes, with the index in the clock's place. */
-export function encodeSteps(steps: Step[]): Uint8Array {
+export function encodeSteps(steps: Step[], layout: string): Uint8Array {
   return encodeChanges(
     steps.map(({ table, before, after, index }) => ({
       table,
@@ -174,22 +213,21 @@ export function encodeSteps(steps: Step[]): Uint8Array {
       assigned: false,
       own: false,
     })),
+    layout,
   );
 }
 
-export function decodeSteps(bytes: Uint8Array, schema: Schema): Step[] {
-  return decodeChanges(bytes, schema).map(({ table, before, after, clock }) => ({
-    ...effectOf(table, before as Row | null, after as Row | null),
-    index: clock,
-  }));
+export function decodeSteps(bytes: Uint8Array, names: Names): Step[] {
+  return decodeChanges(bytes, names)
+    .filter(hasPlace)
+    .map(({ table, before, after, clock }) => ({
+      ...effectOf(table, before as Row | null, after as Row | null),
+      index: clock,
+    }));
 }
 
-/** Each birth as the number that its row was inserted under. */
-export function withoutBirths(cells: Cells): Row {
-  return cells.map((cell) => (cell instanceof Birth ? cell.valueFor(cell.number) : cell));
-}
-
-function asWritten({ table, after }: Change, index: number, before: Row | null): Step {
+function asWritten({ table, old, after }: Change, index: number): Step {
+  const before = old ? withoutBirths(old) : null;
   const row = after && withoutBirths(after).map((value, i) => (value === undefined ? before?.[i] : value));
   return { ...effectOf(table, before, row), index };
 }

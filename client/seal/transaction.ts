@@ -1,5 +1,7 @@
+import type { Migration } from '../migrate/migration.ts';
+import type { Recovery } from '../reconcile/recovery.ts';
 import type { Table } from '../schema/table.ts';
-import type { Value } from '../sqlite/value.ts';
+import type { Row, Value } from '../sqlite/value.ts';
 
 /**
  * Stands for an integer key that SQLite assigned and that may still change: the row that the author's transaction
@@ -49,19 +51,47 @@ export interface Change {
   assigned: boolean;
   /** The row comes from an insert of the author's that was not yet sequenced. */
   own: boolean;
+  /** The values that were written under another layout, and have no column here. */
+  stray?: Change;
+  /** Only on its author: what the row held before. */
+  old?: Cells | null;
 }
 
-export interface Transaction {
+/** What few transactions have. */
+export interface Rare {
+  /** The conflict that it retries or dismisses. */
+  settles: string | null;
+  /** Where it redoes another transaction: by the index of an insert, the birth that it stands in for. */
+  revives: [index: number, localSeq: number, number: string][];
+  /** Why its author already knows that it cannot stand. It enters the stream only to be a conflict. */
+  aside?: string;
+  /** A large transaction travels as a run of parts, counted from 0, which stand or fall together. */
+  part?: number;
+  more?: boolean;
+  migration?: Migration;
+  recovery?: Recovery;
+  /** It was reissued by another device from a file of this replica, of which the stream then had this `local_seq`. */
+  inherits?: [replica: string, stagedUpto: number];
+}
+
+export interface Transaction extends Rare {
   localSeq: number;
   /** Lets the handle that committed it find its outcome. 0 for another program's. */
   tag: number;
+  /** Tells it from every other, except from itself in a copy of its file. See capture/trail.ts. */
+  trail: Uint8Array;
   /** The author's unsequenced transactions whose rows it changed or referred to. */
   follows: number[];
-  /** The conflict that it retries or dismisses. */
-  settles: string | null;
-  /** For a retry: by the index of an insert, the birth in the settled conflict that it stands in for. */
-  revives: [index: number, localSeq: number, number: string][];
   changes: Change[];
+}
+
+export function isPart({ part, more }: Pick<Rare, 'part' | 'more'>): boolean {
+  return Boolean(part || more);
+}
+
+/** Each birth as the number that its row was inserted under. */
+export function withoutBirths(cells: Cells): Row {
+  return cells.map((cell) => (cell instanceof Birth ? cell.valueFor(cell.number) : cell));
 }
 
 export function transactionId(replica: string, localSeq: number): string {

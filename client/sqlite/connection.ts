@@ -42,6 +42,10 @@ export class Connection {
     return this.#prepared(sql, false).all(...values) as T[];
   }
 
+  pragma<T = number>(text: string): T {
+    return Object.values(this.get(`PRAGMA ${text}`) as object)[0] as T;
+  }
+
   /** For the application's values: the first row as an array, with every storage class and bit kept. */
   row(sql: string, values: Parameters = []): Value[] | undefined {
     if (values.some(isRaw)) return this.row(...castRaw(sql, values));

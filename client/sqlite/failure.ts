@@ -10,6 +10,11 @@ const NODE_CODES: Record<number, string> = {
   26: 'NOTADB',
 };
 
+/** The engine has to wait for something other than SQLite's lock, and does so in the same way. */
+export class Busy extends Error {
+  readonly code = 'SQLITE_BUSY';
+}
+
 /** SQLite's primary result code by name, from either driver's error. Undefined for any other error. */
 export function resultCode(error: unknown): string | undefined {
   const { code, errcode } = Object(error) as { code?: unknown; errcode?: number };

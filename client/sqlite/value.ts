@@ -46,6 +46,11 @@ export function identity(value: Value, collation: string): string {
   }
 }
 
+/** Text that is equal for two rows exactly when they have the same values in the same storage classes. */
+export function exactText(row: Row): string {
+  return JSON.stringify(row.map((value) => (typeof value)[0] + identity(value ?? null, 'BINARY')));
+}
+
 /** SQLite folds the case of ASCII letters only, in names as in NOCASE. */
 export function foldCase(text: string): string {
   return text.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());

@@ -6,7 +6,13 @@ import { connect } from '../transport/connect.ts';
 import { HttpTransport } from '../transport/http-transport.ts';
 import type { Abortable, LiveTransport, Transport } from '../transport/transport.ts';
 import { type Actor, refresh } from './actor.ts';
-import { type DownloadOptions, getCheckpoint, putCheckpoint, type TransferOptions } from './checkpoint.ts';
+import {
+  type DownloadOptions,
+  getCheckpoint,
+  putCheckpoint,
+  requireManifest,
+  type TransferOptions,
+} from './checkpoint.ts';
 import {
   type DeviceInfo,
   type InviteOptions,
@@ -138,7 +144,17 @@ export class Member {
   /** Of the oldest checkpoint that the stream can be read from. It follows from signed entries, not the relay's word. */
   async oldestCheckpointSeq(options: Abortable = {}): Promise<number> {
     await this.refresh(options);
-    return Math.max(this.horizon, this.#actor.membership.roster.reseed?.seq ?? 1);
+    return Math.max(this.horizon, this.firstCheckpointSeq);
+  }
+
+  /** Of the checkpoint that this member's stream began with. */
+  get firstCheckpointSeq(): number {
+    return this.#actor.membership.roster.reseed?.seq ?? 1;
+  }
+
+  /** By the relay's word. */
+  async newestCheckpointSeq(options: Abortable = {}): Promise<number> {
+    return (await requireManifest(this.#actor.client, options)).cursor.seq;
   }
 
   /** Lets the relay drop all below the checkpoint at `seq`, which this owner has verified. */

@@ -1,5 +1,6 @@
-import type { Replica, Session } from '../replica/replica.ts';
-import type { Member, Transport } from '../stream/index.ts';
+import type { Replica } from '../replica/replica.ts';
+import type { Session } from '../replica/session.ts';
+import type { Member, TransferOptions, Transport } from '../stream/index.ts';
 import type { RelayTime } from './relay-time.ts';
 
 export interface Progress {
@@ -12,6 +13,10 @@ export interface Progress {
 export interface CallOptions {
   signal?: AbortSignal;
   onProgress?: (progress: Progress) => void;
+}
+
+export function transferOptions({ signal, onProgress }: CallOptions, phase: 'upload' | 'download'): TransferOptions {
+  return { signal, progress: (done, total) => onProgress?.({ phase, done, total }) };
 }
 
 /** What push and pull work with. */

@@ -1,10 +1,12 @@
 import { type ErrorKind, TidemarkError } from '../../protocol/errors.ts';
+import type { Engine } from '../replica/engine.ts';
 import { readState } from '../replica/state.ts';
-import { backoffMs, type LiveTransport, sleep, type Transport } from '../stream/index.ts';
-import type { Link } from './link.ts';
+import { backoffMs, sleep } from '../stream/index.ts';
 import { Puller } from './pull.ts';
 import { Pusher } from './push.ts';
-import { type Refused, refused } from './round.ts';
+import { findAilment, REPAIRABLE } from './repair.ts';
+import { errorOf, type Refused, refused } from './round.ts';
+import { keepUp, needsUpkeep, synchronize } from './synchronize.ts';
 import { Watcher } from './watcher.ts';
 
 export type Connection =
@@ -16,38 +18,35 @@ export type Connection =
   /** Trying again cannot help. */
   | { state: 'stopped'; error: Refused };
 
-const FINAL: ErrorKind[] = [
-  'revoked',
-  'retired',
-  'no-such-store',
-  'newer-format',
-  'relay-rolled-back',
-  'closed',
-  'not-synced',
-];
+const FINAL: ErrorKind[] = ['revoked', 'retired', 'no-such-store', 'newer-format', 'closed', 'not-synced'];
 /** A connection that lasted this long resets the backoff. */
 const HEALTHY_MS = 5000;
+const UPKEEP_DELAY_MS = 10_000;
 
 export interface LiveHost {
-  path: string;
-  connect(signal: AbortSignal): Promise<LiveTransport>;
-  link(transport: Transport, signal: AbortSignal): Link;
-  /** Something may have been committed, by this process or another. */
-  look(connected: boolean): void;
+  /** Runs `work` when no other call of the store is at work. */
+  inTurn<T>(work: () => Promise<T>): Promise<T>;
+  /** Tells of what other processes have merged. */
+  announce(): void;
   report(connection: Connection): void;
 }
 
 /** Stays connected: pushes each commit, applies each page, and reconnects with jittered backoff. */
 export class Live {
   readonly done: Promise<void>;
+  readonly #engine: Engine;
   readonly #host: LiveHost;
   readonly #stop = new AbortController();
   readonly #watcher: Watcher;
   #wakePush: (() => void) | undefined;
 
-  constructor(host: LiveHost) {
+  #waking = false;
+  #upkeep: NodeJS.Timeout | undefined;
+
+  constructor(engine: Engine, host: LiveHost) {
+    this.#engine = engine;
     this.#host = host;
-    this.#watcher = new Watcher(host.path, () => this.wake());
+    this.#watcher = new Watcher(engine.db.path, () => this.wake());
     this.done = this.#run().finally(() => this.#watcher.close());
   }
 
@@ -60,10 +59,21 @@ export class Live {
     if (this.#stop.signal.aborted) return;
     this.#wakePush?.();
     try {
-      this.#host.look(this.#wakePush !== undefined);
+      this.#host.announce();
+      if (!this.#wakePush) this.#engine.cutLog().catch(() => {});
     } catch {
       // Timers call this, so a throw would end the process. Push and pull meet the same failure, and report it.
     }
+  }
+
+  /** The handle is in the middle of a write. Its commit has usually happened by the next turn of the event loop. */
+  wakeSoon(): void {
+    if (this.#waking) return;
+    this.#waking = true;
+    setImmediate(() => {
+      this.#waking = false;
+      this.wake();
+    });
   }
 
   stop(): Promise<void> {
@@ -76,8 +86,10 @@ export class Live {
     for (let failures = 1; !signal.aborted; failures++) {
       this.#host.report({ state: 'connecting' });
       const startMs = performance.now();
-      const error = await this.#stayConnected().catch(asFailure);
+      const cause = await this.#stayConnected().catch(asFailure);
+      const error = REPAIRABLE.includes(cause.kind) ? await this.#repair(signal).catch(asFailure) : cause;
       if (signal.aborted) break;
+      if (!error) continue;
       if (FINAL.includes(error.kind)) return this.#host.report({ state: 'stopped', error: refused(error) });
       if (performance.now() - startMs > HEALTHY_MS) failures = 1;
       const retryInMs = backoffMs(failures, error);
@@ -91,8 +103,9 @@ export class Live {
   async #stayConnected(): Promise<TidemarkError> {
     const ended = new AbortController();
     const signal = AbortSignal.any([this.#stop.signal, ended.signal]);
-    const socket = await this.#host.connect(signal);
-    const link = this.#host.link(socket, signal);
+    const engine = this.#engine;
+    const socket = await engine.member.connect(readState(engine.db).replica, { signal });
+    const link = engine.link(socket, { signal });
     link.time.expire();
     const paused = new Map<string, Refused>();
     const note = (side: string, error?: TidemarkError) => {
@@ -106,7 +119,7 @@ export class Live {
       for (let failures = 1; ; failures = paused.has(side) ? failures + 1 : 1) {
         const error = await work().catch(asFailure);
         if (!error) continue;
-        if (signal.aborted || FINAL.includes(error.kind)) throw error;
+        if (signal.aborted || FINAL.includes(error.kind) || REPAIRABLE.includes(error.kind)) throw error;
         note(side, error);
         await sleep(backoffMs(failures, error), signal);
         link.time.expire();
@@ -122,11 +135,14 @@ export class Live {
         for await (const page of socket.subscribe({ seq, hash }, { signal })) {
           await puller.take(page);
           note('pull');
+          this.#planUpkeep(puller, signal);
           this.#wakePush?.();
         }
       }),
       persist('push', async () => {
         signal.throwIfAborted();
+        const ailment = findAilment(engine);
+        if (ailment) throw ailment;
         if (pusher.hasWork) await pusher.push();
         else await this.#commit(signal);
         note('push');
@@ -139,7 +155,27 @@ export class Live {
       socket.close();
       await Promise.allSettled(sides);
       this.#wakePush = undefined;
+      clearTimeout(this.#upkeep);
+      this.#upkeep = undefined;
     }
+  }
+
+  /** A round over HTTP makes the repairs. Resolves with what still stands in the way. */
+  async #repair(signal: AbortSignal): Promise<TidemarkError | undefined> {
+    const { push, pull } = await this.#host.inTurn(() => synchronize(this.#engine, { signal }));
+    const step = [pull, push].find((one) => one.status === 'refused');
+    return step && errorOf(step);
+  }
+
+  /** Upkeep waits a little, since the file's own rows make a checkpoint only while nothing is unsent. */
+  #planUpkeep(puller: Puller, signal: AbortSignal): void {
+    const engine = this.#engine;
+    this.#upkeep ??= setTimeout(async () => {
+      await this.#host
+        .inTurn(async () => needsUpkeep(engine, puller) && keepUp(engine, puller, { signal }))
+        .catch(() => {});
+      this.#upkeep = undefined;
+    }, UPKEEP_DELAY_MS);
   }
 
   /** Resolves when there may be a new commit, or the connection ends. */

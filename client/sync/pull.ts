@@ -1,12 +1,19 @@
 import { setImmediate as yieldToLoop } from 'node:timers/promises';
 import type { Page } from '../../protocol/frames.ts';
 import { findOrigin } from '../apply/ledger.ts';
-import { receive } from '../apply/receive.ts';
+import { type Reshaper, receive } from '../apply/receive.ts';
 import { lastLogId } from '../capture/log.ts';
 import { readMembers, readState } from '../replica/state.ts';
 import { listOutbox } from '../seal/outbox.ts';
-import type { Verified } from '../stream/index.ts';
+import type { Verified, VerifiedEntry } from '../stream/index.ts';
 import { type Link, requireTime } from './link.ts';
+
+/** For a mirror. */
+export interface Following {
+  uptoSeq: number;
+  reshaper: Reshaper;
+  observe?: (entry: VerifiedEntry) => void;
+}
 
 /** Verifies and applies pages for one round or connection. */
 export class Puller {
@@ -15,29 +22,50 @@ export class Puller {
   /** Transactions of other replicas applied so far. */
   received = 0;
 
-  constructor(link: Link) {
+  /** The newest checkpoint that is older than the retention period, as the relay last said. */
+  ripeSeq = 0;
+  /** True if the stream's last segment so far is this replica's. */
+  wroteLast = false;
+  readonly #following: Following | undefined;
+
+  constructor(link: Link, following?: Following) {
     this.#link = link;
+    this.#following = following;
   }
 
   /** Reads up to the relay's head. */
   async pull(): Promise<void> {
     const { replica, transport, signal } = this.#link;
     const { seq, hash } = readState(replica.db);
-    for await (const page of transport.read({ seq, hash }, { signal })) await this.take(page);
+    for await (const page of transport.read({ seq, hash }, { signal })) {
+      await this.take(page);
+      if (page.end.seq >= (this.#following?.uptoSeq ?? Infinity)) break;
+    }
   }
 
   /** Applies what is new in the page. If it throws, all before the refused entry is applied. */
   async take(page: Page): Promise<void> {
     const link = this.#link;
     const { db } = link.replica;
+    const { uptoSeq = Infinity, reshaper, observe } = this.#following ?? {};
+    this.ripeSeq = page.ripeSeq;
     for (let more = true; more; ) {
       const verified = await this.#verify(page);
-      for (let { entries } = verified; entries.length > 0; ) {
+      let entries = verified.entries.filter(({ seq }) => seq <= uptoSeq);
+      if (observe) entries.forEach(observe);
+      const last = entries.findLast((entry) => entry.type === 'segment');
+      if (last) this.wroteLast = last.plaintext === undefined;
+      while (entries.length > 0) {
         if (lastLogId(db) > 0n) await requireTime(link);
         const { received, seq } = await link.write((session) => {
           session.state.head = Math.max(session.state.head, page.head);
+          if (page.checkpointSeq > session.state.checkpointSeq)
+            Object.assign(session.state, { checkpointSeq: page.checkpointSeq, backlog: 0 });
           // A local write is sealed on the state that it was made on, so the log is emptied before anything arrives.
-          return { received: session.sealSome() ? receive(session, entries) : undefined, seq: session.state.seq };
+          return {
+            received: session.sealSome() ? receive(session, entries, reshaper) : undefined,
+            seq: session.state.seq,
+          };
         });
         this.received += received?.transactions ?? 0;
         this.#fromSeq ??= page.after;
@@ -50,6 +78,7 @@ export class Puller {
         entries = entries.slice(received?.entries ?? 0);
         if (entries.length > 0 || page.head > seq) await yieldToLoop();
       }
+      if (uptoSeq < Infinity && readState(db).seq >= uptoSeq) return;
       if (verified.refusal) throw verified.refusal;
       more = verified.more;
     }

@@ -2,7 +2,6 @@ import { setImmediate as yieldToLoop } from 'node:timers/promises';
 import type { ErrorKind } from '../../protocol/errors.ts';
 import { MAX_BATCH_BYTES, MAX_BATCH_ENTRIES } from '../../protocol/limits.ts';
 import { lastLogId } from '../capture/log.ts';
-import { readState } from '../replica/state.ts';
 import { type OffsetRecord, pauseFor } from '../seal/clock.ts';
 import { lastInOutbox, listOutbox, nextToSend, outboxHash } from '../seal/outbox.ts';
 import { rebuild } from '../seal/sealer.ts';
@@ -15,12 +14,18 @@ const MAX_REBUILDS = 3;
 /** Remembers what the relay has acknowledged on one round or connection. Forgetting it only costs duplicates. */
 export class Pusher {
   readonly #link: Link;
-  #sentUpto = 0;
+  #last: { replicaSeq: number; hash: string } | undefined;
   /** Segments acknowledged so far. */
   sent = 0;
 
   constructor(link: Link) {
     this.#link = link;
+  }
+
+  /** A reconcile can put other segments under the same numbers, so the hash is what counts. */
+  get #sentUpto(): number {
+    const last = this.#last;
+    return last && outboxHash(this.#link.replica.db, last.replicaSeq) === last.hash ? last.replicaSeq : 0;
   }
 
   get hasWork(): boolean {
@@ -76,9 +81,13 @@ export class Pusher {
       batch.map(({ bytes }) => bytes),
       { signal },
     );
-    this.#sentUpto = batch[accepted - 1]?.replicaSeq ?? this.#sentUpto;
+    if (accepted > 0) this.#last = { replicaSeq: batch[accepted - 1].replicaSeq, hash: batch[accepted - 1].hash };
     this.sent += accepted;
-    onProgress?.({ phase: 'push', done: this.sent, total: this.sent + readState(db).replicaSeq - this.#sentUpto });
+    onProgress?.({
+      phase: 'push',
+      done: this.sent,
+      total: this.sent + Math.max(0, lastInOutbox(db) - (this.#last?.replicaSeq ?? 0)),
+    });
     if (!refusal) return 'sent';
 
     const refused = batch[accepted];

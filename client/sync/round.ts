@@ -1,7 +1,7 @@
 import { type ErrorKind, TidemarkError } from '../../protocol/errors.ts';
 import { isTransient } from '../stream/index.ts';
 import type { Link } from './link.ts';
-import { Puller } from './pull.ts';
+import type { Puller } from './pull.ts';
 import { Pusher } from './push.ts';
 
 export interface Refused {
@@ -18,6 +18,8 @@ export type StepReport = { status: 'done' | 'skipped'; kind?: ErrorKind } | Refu
 export interface SyncReport {
   push: StepReport & { segments: number };
   pull: StepReport & { transactions: number };
+  /** Why a checkpoint could not be written or trusted. The writes themselves have synced. */
+  upkeep?: Refused;
 }
 
 export function refused(error: unknown): Refused {
@@ -31,9 +33,8 @@ export function errorOf({ kind, message, hint, retryAfterMs }: Refused): Tidemar
 }
 
 /** Pushes, then pulls. A refused push does not stop the pull. */
-export async function runRound(link: Link): Promise<SyncReport> {
+export async function runRound(link: Link, puller: Puller, pulls: boolean): Promise<SyncReport> {
   const pusher = new Pusher(link);
-  const puller = new Puller(link);
   const attempt = (step: Promise<void>) =>
     step.then(
       (): StepReport => ({ status: 'done' }),
@@ -45,6 +46,10 @@ export async function runRound(link: Link): Promise<SyncReport> {
   link.time.expire();
   const push: StepReport = pusher.hasWork ? await attempt(pusher.push()) : { status: 'skipped' };
   const unreachable = push.status === 'refused' && push.kind !== 'quota' && isTransient(errorOf(push));
-  const pull: StepReport = unreachable ? { status: 'skipped', kind: push.kind } : await attempt(puller.pull());
+  const pull: StepReport = unreachable
+    ? { status: 'skipped', kind: push.kind }
+    : pulls
+      ? await attempt(puller.pull())
+      : { status: 'skipped' };
   return { push: { ...push, segments: pusher.sent }, pull: { ...pull, transactions: puller.received } };
 }

@@ -2,7 +2,8 @@ import { DatabaseSync } from 'node:sqlite';
 import { decode, encode } from '@msgpack/msgpack';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { readSchema } from '../../client/schema/schema.ts';
+import { define } from '../../client/schema/definition.ts';
+import { Names } from '../../client/schema/names.ts';
 import { withDefaults } from '../../client/schema/settings.ts';
 import { decodeBody, encodeBody } from '../../client/seal/codec.ts';
 import { Birth } from '../../client/seal/transaction.ts';
@@ -12,7 +13,8 @@ import { TidemarkError } from '../../protocol/errors.ts';
 
 const db = new Connection(new DatabaseSync(':memory:'), ':memory:');
 db.exec('CREATE TABLE t(id INTEGER PRIMARY KEY, up REFERENCES t, v); CREATE TABLE loose(a, b)');
-const schema = readSchema(db, withDefaults({}));
+const { schema, definition } = define(db, withDefaults({}));
+const names = new Names(schema, definition, definition);
 const [t, loose] = schema.tables;
 
 const change = (table, before, after, assigned = false) => ({
@@ -26,6 +28,7 @@ const change = (table, before, after, assigned = false) => ({
 const transaction = (localSeq, changes, rest) => ({
   localSeq,
   tag: 7,
+  trail: Uint8Array.of(1, 2, 3, 4, 5, localSeq),
   follows: [],
   settles: null,
   revives: [],
@@ -34,6 +37,7 @@ const transaction = (localSeq, changes, rest) => ({
 });
 const BODY = {
   replica: 'ab'.repeat(8),
+  layout: definition.layout,
   transactions: [
     transaction(1, [change(t, null, [1n, null, 'é😀'], true), change(loose, null, [2n ** 63n - 1n, -Infinity])]),
     transaction(2, [change(t, [new Birth(1, 1n, 'bigint'), undefined, undefined], [undefined, 1n, Buffer.of(1, 2)])], {
@@ -52,10 +56,10 @@ const RUNS = { seed: 1, numRuns: 4000 };
 function expectSound(bytes) {
   let body: ReturnType<typeof decodeBody>;
   try {
-    body = decodeBody(bytes, schema);
+    body = decodeBody(bytes, names);
   } catch (error) {
     expect(error).toBeInstanceOf(TidemarkError);
-    expect(['segment', 'schema-ahead', 'newer-format']).toContain(error.kind);
+    expect(['segment', 'newer-format']).toContain(error.kind);
     return;
   }
   expect(body.replica).toBeTypeOf('string');
@@ -69,16 +73,16 @@ function expectSound(bytes) {
     ).toBe(true);
     expect(changes.flatMap(({ before, after }) => [before, after].flat())).not.toContain(Number.NaN);
   }
-  expect(Buffer.compare(encodeBody(decodeBody(encodeBody(body), schema)), encodeBody(body))).toBe(0);
+  expect(Buffer.compare(encodeBody(decodeBody(encodeBody(body), names)), encodeBody(body))).toBe(0);
 }
 
 test('a body comes back as it was written', () => {
-  expect(decodeBody(BYTES, schema)).toEqual(BODY);
+  expect(decodeBody(BYTES, names)).toEqual(BODY);
 });
 
 test('every truncation of a body is refused', () => {
   for (let length = 0; length < BYTES.length; length++) {
-    expect(() => decodeBody(BYTES.subarray(0, length), schema)).toThrow(expect.objectContaining({ kind: 'segment' }));
+    expect(() => decodeBody(BYTES.subarray(0, length), names)).toThrow(expect.objectContaining({ kind: 'segment' }));
   }
 });
 
@@ -123,5 +127,5 @@ test('a body with any one field of another type or size is refused or sound', ()
 });
 
 test('a body of a later format asks for an upgrade', () => {
-  expect(() => decodeBody(encode([99]), schema)).toThrow(expect.objectContaining({ kind: 'newer-format' }));
+  expect(() => decodeBody(encode([99]), names)).toThrow(expect.objectContaining({ kind: 'newer-format' }));
 });

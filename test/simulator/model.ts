@@ -92,7 +92,11 @@ export class Model {
     this.rows = merge.rows;
     this.deaths.push(...merge.deaths);
     for (const [birth, row] of merge.births) this.births.set(birth, row);
-    merge.losses.forEach((loss, i) => void this.conflicts.set(`${id}.${i + 1}`, { id: `${id}.${i + 1}`, ...loss }));
+    for (const [i, { index, ...loss }] of merge.losses.entries()) {
+      const nth = merge.losses.slice(0, i + 1).filter((other) => other.index === index).length;
+      const name = `${id}.${index + 1}${nth > 1 ? `.${nth}` : ''}`;
+      this.conflicts.set(name, { id: name, ...loss });
+    }
     for (const outcome of [...merge.outcomes, ...merge.losses.map(({ kind }) => kind)]) this.count(outcome);
   }
 }
@@ -102,6 +106,7 @@ class Merge {
   deaths = [];
   births = new Map();
   losses = [];
+  #index = 0;
   outcomes = ['applied'];
   #model;
   #transaction;
@@ -124,9 +129,15 @@ class Merge {
       table: schema.all.find(({ name }) => name === change.table),
       write: { clock: change.clock, replica, device, seq },
     }));
-    for (const change of changes) if (!change.after) this.#delete(change);
+    for (const [index, change] of changes.entries()) {
+      this.#index = index;
+      if (!change.after) this.#delete(change);
+    }
     this.#number(changes);
-    for (const change of changes) if (change.after) change.before ? this.#update(change) : this.#insert(change);
+    for (const [index, change] of changes.entries()) {
+      this.#index = index;
+      if (change.after) change.before ? this.#update(change) : this.#insert(change);
+    }
 
     const broken = constraints.brokenBy(this.rows);
     if (broken) throw new SetAside(broken);
@@ -186,7 +197,7 @@ class Merge {
   }
 
   #lose(kind, { device }, table, lost, kept) {
-    this.losses.push({ kind, device, changes: [{ table: table.name, lost, kept }] });
+    this.losses.push({ kind, index: this.#index, device, changes: [{ table: table.name, lost, kept }] });
   }
 
   #delete(change) {

@@ -1,5 +1,6 @@
 // The only part of the oracle that uses the client: it decrypts and decodes, and hands on plain data.
 import { readEnrolled, readMembers } from '../../client/replica/state.ts';
+import { Names } from '../../client/schema/names.ts';
 import { readSchema } from '../../client/schema/schema.ts';
 import { decodeBody } from '../../client/seal/codec.ts';
 import { Connection } from '../../client/sqlite/connection.ts';
@@ -16,13 +17,14 @@ export async function streamReader(device, relay) {
   const db = new Connection(device.db, device.path, true);
   const enrolled = readEnrolled(db);
   const schema = readSchema(db, enrolled.definition.settings, enrolled.definition.members);
+  const names = new Names(schema, enrolled.definition, enrolled.store);
   const membership = readMembers(db);
   db.close();
   const member = await openStore({ ...device.options, ...enrolled, membership });
   return () =>
     relay.entries().flatMap(({ type, bytes, replica, device, basis }, index) => {
       if (type !== 'segment') return [];
-      return decodeBody(member.unpack(joinPacked(bytes, [])).plaintext, schema).transactions.map((transaction) => ({
+      return decodeBody(member.unpack(joinPacked(bytes, [])).plaintext, names).transactions.map((transaction) => ({
         ...transaction,
         id: `${replica}:${transaction.localSeq}`,
         seq: index + 1,

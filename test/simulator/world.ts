@@ -30,6 +30,7 @@ export class World {
 
   constructor(schema) {
     this.schema = schema;
+    this.relay.policy.retentionMs = 2 ** 40;
   }
 
   async enrol(seed) {

@@ -68,12 +68,12 @@ test('containers that boot by one reusable invite leave their writes and no devi
   expect(await a.store.devices()).toHaveLength(1);
 });
 
-test('a join that a full table refuses leaves the code good for a new file', async () => {
+test('a join that another schema refuses leaves the code good for a new file', async () => {
   const code = await (await founder()).store.invite();
   const keys = path();
   using full = new DatabaseSync(path());
-  full.exec("CREATE TABLE note (text TEXT PRIMARY KEY); INSERT INTO note VALUES ('mine')");
-  await expect(join(full, code, { keys })).rejects.toMatchObject(kind('not-empty'));
+  full.exec('CREATE TABLE note (id INT PRIMARY KEY); INSERT INTO note VALUES (1)');
+  await expect(join(full, code, { keys })).rejects.toMatchObject(kind('schema-changed'));
   expect((await joiner(code, { keys })).notes()).toEqual(['first']);
 });
 

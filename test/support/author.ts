@@ -22,6 +22,7 @@ export class Author {
       const { seq, hash } = readState(db);
       return Object.assign(new Author(), {
         cursor: { seq, hash },
+        layout: enrolled.definition.layout,
         schema: readSchema(db, enrolled.definition.settings, enrolled.definition.members),
         member: await openStore({ ...enrolled, keys: peer.options.keys, membership: readMembers(db) }),
       });
@@ -32,7 +33,7 @@ export class Author {
 
   change(localSeq, table, before, after, atMs = Date.now()) {
     const change = { table: this.schema.byName.get(table), clock: tick(0, atMs), before, after };
-    return { localSeq, tag: 0, follows: [], settles: null, revives: [], changes: [change] };
+    return { localSeq, tag: 0, trail: randomBytes(6), follows: [], settles: null, revives: [], changes: [change] };
   }
 
   insert(localSeq, table, row, atMs) {
@@ -53,7 +54,7 @@ export class Author {
       lastLocalSeq: this.#declaredUpto,
       maxClockMs: Date.now() + 1000,
     };
-    const { bytes, hash } = this.member.pack(header, encodeBody({ replica, transactions }));
+    const { bytes, hash } = this.member.pack(header, encodeBody({ replica, layout: this.layout, transactions }));
     this.#prevHash = hash;
     const { refusal } = await this.member.http().append([bytes], {});
     if (refusal) throw refusal;

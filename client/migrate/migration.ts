@@ -1,0 +1,94 @@
+/**
+ * A migration is a transaction in the stream. It carries the schema before and after, and as its changes the rows that
+ * the migration tool changed. Every replica runs the tool for itself and sends one of these, so the first to arrive
+ * takes effect and the others are void.
+ */
+import { TidemarkError } from '../../protocol/errors.ts';
+import { assignIds, type Definition, memberNames, type Rename, renamed, withLayout } from '../schema/definition.ts';
+import { generationOf } from '../schema/journal.ts';
+import type { Settings } from '../schema/settings.ts';
+import { extendsTable, isAdditive, shapeOf } from '../schema/shape.ts';
+import { foldCase } from '../sqlite/value.ts';
+
+export interface Migration {
+  from: Definition;
+  to: Definition;
+  renames: Rename[];
+  /** True if its changes are ordinary writes, which count even if it is void: it was made outside `migrate`. */
+  ordinary: boolean;
+  /** The tables, by their new names, whose rows cannot be matched with the old ones. Its changes insert all of theirs. */
+  replaced: string[];
+  /** For each such table or dropped one without a key, by its old name, the names of the rows that its author had. */
+  seen: Record<string, string[]>;
+}
+
+export interface Verdict {
+  definition: Definition;
+  /** An additive migration lets replicas on the old schema go on. */
+  additive: boolean;
+  /** The renames that applied. */
+  renames: Rename[];
+}
+
+/** What a migration at `seq` makes of the store's definition; null if it is void. */
+export function judgeMigration(current: Definition, migration: Migration, seq: number): Verdict | null {
+  try {
+    return judge(current, migration, seq);
+  } catch (error) {
+    throw new TidemarkError('segment', `The migration at ${seq} is malformed.`, { cause: error });
+  }
+}
+
+function judge(current: Definition, { from, to, renames, replaced }: Migration, seq: number): Verdict | null {
+  const [held, before, after] = [current, from, to].map(shapeOf);
+  const [generation, fromGeneration, toGeneration] = [current, from, to].map(({ journal }) => generationOf(journal));
+  const follows = from.layout === current.layout && fromGeneration === generation;
+  if (!follows && toGeneration <= generation) {
+    const isPast = toGeneration < generation || current.lineage.some(({ layout }) => layout === to.layout);
+    // Without a journal to tell which is newer, only one that builds on what the store has can stand.
+    if (isPast || to.layout === current.layout || !isAdditive(held, before)) return null;
+  }
+
+  const applied = renames.filter(({ table, column, to: name }) => {
+    const shape = held.get(foldCase(table));
+    return column === undefined
+      ? shape && !held.has(foldCase(name))
+      : shape?.columns.has(foldCase(column)) && !shape.columns.has(foldCase(name));
+  });
+  // What its author never knew of stays, unless the author's journal covers the migration that made it.
+  const kept = new Set<string>();
+  for (const [name, table] of fromGeneration >= generation ? held : []) {
+    const [known, next] = [before.get(name), after.get(foldCase(renamed(applied, name)))];
+    if (next && extendsTable(next, table)) continue;
+    if (known ? next && extendsTable(known, next) && extendsTable(next, known) && after.has(name) : !next)
+      kept.add(name);
+    else if (!known || !extendsTable(known, table)) return null;
+  }
+  const isKept = ({ table }: { table: string }) => kept.has(foldCase(table));
+  const order = ['table', 'index', 'view', 'trigger'];
+  const objects = [...to.objects.filter((object) => !isKept(object)), ...current.objects.filter(isKept)];
+  const names = new Set([
+    ...memberNames(to).filter((table) => !isKept({ table })),
+    ...memberNames(current).filter((table) => isKept({ table })),
+  ]);
+  const definition = withLayout({
+    settings: withSettings(to.settings, kept.size > 0 ? current.settings : {}),
+    members: assignIds(
+      [...names],
+      current.members.map((name) => name && renamed(applied, name)),
+    ),
+    objects: kept.size > 0 ? objects.toSorted((a, b) => order.indexOf(a.type) - order.indexOf(b.type)) : objects,
+    journal: to.journal,
+    lineage: [...current.lineage, { layout: current.layout, renames: applied }],
+    rebuiltSeq: current.rebuiltSeq,
+  });
+  if (definition.layout === current.layout && toGeneration === generation) return null;
+  const additive = applied.length === 0 && replaced.length === 0 && isAdditive(shapeOf(definition), held);
+  return { definition: additive ? definition : { ...definition, rebuiltSeq: seq }, additive, renames: applied };
+}
+
+export function withSettings(settings: Settings, more: Partial<Settings>): Settings {
+  const union = (name: 'counters' | 'local' | 'journals') => [...new Set([...settings[name], ...(more[name] ?? [])])];
+  const references = { ...more.references, ...settings.references };
+  return { counters: union('counters'), local: union('local'), journals: union('journals'), references };
+}

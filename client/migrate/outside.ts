@@ -1,0 +1,64 @@
+import { TidemarkError } from '../../protocol/errors.ts';
+import { dropLogged, lastLogId } from '../capture/log.ts';
+import { absorb } from '../reconcile/absorb.ts';
+import { addUnsent, withExpected } from '../reconcile/expected.ts';
+import type { Mirror } from '../reconcile/mirror.ts';
+import type { Engine } from '../replica/engine.ts';
+import { stopCapture } from '../replica/install.ts';
+import { type Enrolled, readEnrolled, readState } from '../replica/state.ts';
+import type { Definition } from '../schema/definition.ts';
+import { readSchema, type Schema } from '../schema/schema.ts';
+import { shapeOf } from '../schema/shape.ts';
+import { quote } from '../sqlite/sql.ts';
+import { foldCase } from '../sqlite/value.ts';
+import type { CallOptions } from '../sync/link.ts';
+import { recordChange } from './record.ts';
+
+/**
+ * The schema was changed without `migrate`, so capture may have missed writes. All that differs from what the file should
+ * hold goes out as one transaction, which covers what the log had too.
+ */
+export async function pickUpChanges(engine: Engine, options: CallOptions): Promise<void> {
+  const { db } = engine;
+  try {
+    await withExpected(engine, { ...options, from: readState(db).seq }, (mirror, state, open) => {
+      if (engine.replica.schemaChanges.length === 0 && state.schema !== 'confirmed') return;
+      addUnsent(engine, mirror);
+      dropLogged(db, lastLogId(db));
+      // The parts of a large transaction that are sealed get their last.
+      const part = state.part;
+      state.part = 0;
+      const ending = (change?: () => void) => {
+        const session = open(change);
+        if (part > 0) session.seal([{ tag: 0, captures: [], part, more: false }]);
+        return session;
+      };
+      recordChange({
+        db,
+        state,
+        open: ending,
+        earlier: mirror.db,
+        schema: narrowed(mirror, (readEnrolled(db) as Enrolled).definition),
+        ordinary: true,
+      });
+    });
+  } catch (error) {
+    if (!(error instanceof TidemarkError && error.kind === 'below-horizon')) throw error;
+    await absorb(engine, { ...options, doubtful: true });
+  }
+}
+
+/** Takes out of the mirror what the file had not migrated to, and so never held. */
+function narrowed({ db, replica }: Mirror, definition: Definition): Schema {
+  const shape = shapeOf(definition);
+  const { tables } = replica.schema;
+  stopCapture(db);
+  for (const { name, columns } of tables) {
+    const known = shape.get(foldCase(name))?.columns;
+    if (!known) db.exec(`DROP TABLE main.${quote(name)}`);
+    for (const column of known ? columns.filter((one) => !known.has(foldCase(one.name))) : []) {
+      db.exec(`ALTER TABLE main.${quote(name)} DROP COLUMN ${quote(column.name)}`);
+    }
+  }
+  return readSchema(db, definition.settings, definition.members);
+}

@@ -1,0 +1,106 @@
+import { type Captured, changes, type Effect, effectOf } from '../capture/net.ts';
+import { diff, type View, ViewReader, viewOf } from '../reconcile/diff.ts';
+import { type Rename, renamed } from '../schema/definition.ts';
+import type { Schema } from '../schema/schema.ts';
+import { isNumbered, rowName, type Table } from '../schema/table.ts';
+import type { Connection } from '../sqlite/connection.ts';
+import { quote } from '../sqlite/sql.ts';
+import { foldCase } from '../sqlite/value.ts';
+import type { Migration } from './migration.ts';
+
+/** What has become of a table. */
+export interface Succession {
+  old: Table;
+  table: Table | undefined;
+  /** For each column of `table`, its position in `old`, or -1. */
+  sources: number[];
+  /** True if the rows of the two can be matched, by their key or for lack of one by all their values. */
+  matches: boolean;
+}
+
+export function successionOf(old: Table, schema: Schema, renames: Rename[]): Succession {
+  const table = schema.byName.get(foldCase(renamed(renames, old.name)));
+  const names = old.columns.map(({ name }) => foldCase(renamed(renames, old.name, name)));
+  const sources = table?.columns.map(({ name }) => names.indexOf(foldCase(name))) ?? [];
+  const sameKey = `${table?.key.map((column) => sources[column])}` === `${old.key}`;
+  const sameColumns = sources.length === old.columns.length && !sources.includes(-1);
+  return { old, table, sources, matches: table !== undefined && sameKey && (old.key.length > 0 || sameColumns) };
+}
+
+/** A column's type and default, without its constraints. A default that would differ between replicas is left out. */
+export function plainColumn({ name, type, defaultSql, volatile }: Table['columns'][number], declared = type): string {
+  return `${quote(name)} ${/^any$/i.test(declared) ? '' : declared}${defaultSql === null || volatile ? '' : ` DEFAULT (${defaultSql})`}`;
+}
+
+export interface Patch extends Pick<Migration, 'replaced' | 'seen'> {
+  captures: Captured[];
+}
+
+export interface PatchOptions {
+  renames: Rename[];
+  ordinary: boolean;
+  atMs: number;
+  /** Leaves out a table that is known to have the same rows as before. */
+  skips(old: Table): boolean;
+}
+
+/** How the rows differ between `main`, in the old schema, and `live`, in the new one. */
+export function findPatch(
+  db: Connection,
+  before: Schema,
+  after: Schema,
+  { renames, ordinary, atMs, skips }: PatchOptions,
+): Patch {
+  const patch: Patch = { captures: [], replaced: [], seen: {} };
+  const add = (effect: Effect, assigned: boolean) => {
+    const { table } = effect;
+    const slim = (row: Effect['before']) =>
+      row?.map((value, i) => (table.columns[i].watched || changes(effect, i) ? value : undefined)) ?? null;
+    patch.captures.push({
+      ...effect,
+      before: slim(effect.before),
+      after: slim(effect.after),
+      assigned: assigned && !effect.before && isNumbered(table),
+      atMs,
+    });
+  };
+  const fresh = new Set(after.tables);
+  for (const { old, table, sources, matches } of before.tables.map((one) => successionOf(one, after, renames))) {
+    if (table && matches) {
+      fresh.delete(table);
+      if (!skips(old))
+        for (const effect of diff(db, table, carried(db, old, table, sources), viewOf('live', table)))
+          add(effect, true);
+      continue;
+    }
+    if (table) patch.replaced.push(table.name);
+    if (old.key.length === 0)
+      patch.seen[old.name] = Array.from(new ViewReader(db, old, viewOf('main', old)).rows(), (row) =>
+        rowName(old, row),
+      );
+  }
+  // Every replica's tool makes the same rows in a new table, so their numbers count as supplied.
+  for (const table of fresh)
+    for (const row of new ViewReader(db, table, viewOf('live', table)).rows())
+      add(effectOf(table, null, row), ordinary);
+  return patch;
+}
+
+/** The old rows as the new table would hold them if the migration changed no value. */
+function carried(db: Connection, old: Table, table: Table, sources: number[]): View {
+  const defaults = `temp._tidemark_defaults_${table.id}`;
+  if (sources.includes(-1)) {
+    db.exec(
+      `CREATE TABLE ${defaults}(${table.columns.map((column) => plainColumn(column))}); INSERT INTO ${defaults} DEFAULT VALUES`,
+    );
+  }
+  return {
+    from: `main.${quote(old.name)}`,
+    columns: sources.map(
+      (source, i) => (alias) =>
+        source < 0
+          ? `(SELECT ${quote(table.columns[i].name)} FROM ${defaults})`
+          : `${alias}.${quote(old.columns[source].name)}`,
+    ),
+  };
+}

@@ -1,0 +1,127 @@
+/**
+ * Makes a replica of a file whose rows have no known relation to the stream. Equal rows are one row, the store's values
+ * stand where they differ, and the file's become conflicts.
+ */
+import { TidemarkError } from '../../protocol/errors.ts';
+import { logWidth, widenLog } from '../capture/log.ts';
+import { createMissing } from '../checkpoint/restore.ts';
+import { sealMigration } from '../migrate/record.ts';
+import type { Engine } from '../replica/engine.ts';
+import { beginReplica, createBookkeeping, uninstall } from '../replica/install.ts';
+import { type Enrolled, readEnrolled, readState } from '../replica/state.ts';
+import { type Definition, define, withLayout } from '../schema/definition.ts';
+import { generationOf, writeJournal } from '../schema/journal.ts';
+import { requireWritable } from '../schema/probe.ts';
+import { differences, extendsTable, isAdditive, shapeOf } from '../schema/shape.ts';
+import type { Change } from '../seal/transaction.ts';
+import type { Connection } from '../sqlite/connection.ts';
+import { foldCase, type Row } from '../sqlite/value.ts';
+import type { Member } from '../stream/index.ts';
+import type { CallOptions } from '../sync/link.ts';
+import { withMirror } from './mirror.ts';
+import { changeOf, Reissuer } from './reissuer.ts';
+import { takeBookkeeping, takeRows } from './transplant.ts';
+
+const DIFFERS = 'The file held this when it joined, and the store held something else.';
+
+/** With `doubtful`, a row that only the file has may be one that the store has deleted, so it is a conflict too. */
+export function absorb(engine: Engine, options: CallOptions & { doubtful: boolean; member?: Member }): Promise<void> {
+  const { db } = engine;
+  return withMirror(engine, { ...options, from: 'newest' }, async (mirror) => {
+    await mirror.follow();
+    const { store } = readEnrolled(mirror.db) as Enrolled;
+    // The mirror compares committed rows, so missing tables are made first. They are empty, and harm nothing if this fails.
+    const locked = <T>(work: () => T) =>
+      engine.environment.whenFree(() => db.transaction('BEGIN IMMEDIATE', work), options.signal);
+    const common = await locked(() => alignSchema(db, store));
+    const enrol = () => {
+      const { definition, schema } = define(db, store.settings, store.members);
+      const width = Math.max(0, logWidth(db));
+      uninstall(db);
+      createBookkeeping(db, schema);
+      widenLog(db, width);
+      beginReplica(
+        db,
+        schema,
+        { definition, clock: readState(mirror.db).sequencedClock },
+        mirror.member,
+        mirror.cursor,
+        engine.replicaOptions.newId(),
+      );
+    };
+    await engine.transact(
+      (_, open) => {
+        const first = open();
+        const { definition } = first;
+        const offers: { change: Change; locals?: Row; stands: boolean }[] = [];
+        takeRows(first, mirror, ({ table, before, after }) => {
+          if (!before) return;
+          const rows = first.writer.rows(table);
+          const change = changeOf(table, after, after ? before : (rows.read(before) ?? before));
+          offers.push({
+            change,
+            locals: after ? undefined : rows.readLocals(before),
+            stands: !after && !options.doubtful,
+          });
+        });
+        let session = takeBookkeeping(first, mirror, () => {});
+        if (!isAdditive(shapeOf(store), shapeOf(definition))) session = sealMigration(session, mirror, common);
+        const rehome = (change: Change) => ({
+          ...change,
+          table: session.schema.byName.get(foldCase(change.table.name)) ?? change.table,
+        });
+        const reissuer = new Reissuer(session);
+        const { sealable, asides } = reissuer.offer(
+          offers.filter(({ stands }) => stands).map(({ change }) => rehome(change)),
+        );
+        for (const { change, locals } of offers)
+          session.writer.writeLocals(rehome(change).table, change.after as Row, locals);
+        for (let i = 0; i < sealable.captures.length; i += 2000)
+          reissuer.push({
+            ...sealable,
+            captures: sealable.captures.slice(i, i + 2000),
+            ...partOf(i / 2000, sealable.captures.length > i + 2000),
+          });
+        for (const aside of asides) reissuer.push(aside);
+        for (const { change, stands } of offers) if (!stands) reissuer.push(reissuer.aside([rehome(change)], DIFFERS));
+        reissuer.flush();
+      },
+      { signal: options.signal, prepare: enrol },
+    );
+    engine.member = mirror.member;
+  });
+}
+
+function partOf(part: number, more: boolean) {
+  return part > 0 || more ? { part, more } : {};
+}
+
+/** Adds the store's tables that the file lacks, and returns what the two have in common. Both must extend that. */
+function alignSchema(db: Connection, store: Definition): Definition {
+  const generation = generationOf(define(db, store.settings).definition.journal);
+  // A file that is behind by its own journal gets the rest from its own migrations.
+  if (generation === 0 || generation >= generationOf(store.journal)) createMissing(db, store.objects);
+  const { definition, schema } = define(db, store.settings, store.members);
+  requireWritable(db, schema);
+  const [ours, theirs] = [shapeOf(definition), shapeOf(store)];
+  const isOursSmaller = (table: string) => {
+    const [mine, other] = [ours, theirs].map((shape) => shape.get(foldCase(table)));
+    return mine && other && extendsTable(other, mine);
+  };
+  const objects = [
+    ...definition.objects.filter(({ table }) => isOursSmaller(table) === true),
+    ...store.objects.filter(({ table }) => isOursSmaller(table) === false),
+  ];
+  const common = withLayout({ ...store, objects, lineage: [] });
+  if (!isAdditive(ours, shapeOf(common)) || !isAdditive(theirs, shapeOf(common))) {
+    throw new TidemarkError(
+      'schema-changed',
+      `The schema of ${db.path} is not the store's: ${differences(ours, theirs).join('; ')}.`,
+      {
+        hint: 'Bring the file to the same schema, or join into a new file. The invite is still good on this device.',
+      },
+    );
+  }
+  if (generation === 0 && isAdditive(ours, theirs)) writeJournal(db, store.journal);
+  return common;
+}

@@ -1,0 +1,156 @@
+/** The file's unsent transactions, and what the stream knows of them, at the moment when it takes the stream's state. */
+import { findOrigin, type Origin } from '../apply/ledger.ts';
+import { numberedIn } from '../apply/merge.ts';
+import { covers } from '../capture/trail.ts';
+import { isKnownConflict } from '../conflicts/table.ts';
+import type { Session } from '../replica/session.ts';
+import { numberName, type Table } from '../schema/table.ts';
+import { listOutbox, outboxHash } from '../seal/outbox.ts';
+import type { Sealable } from '../seal/sealer.ts';
+import { type Birth, type Transaction, transactionId } from '../seal/transaction.ts';
+import { foldCase } from '../sqlite/value.ts';
+import type { Mirror } from './mirror.ts';
+import { type Keepsake, Reissuer } from './reissuer.ts';
+import { remainder, type Twin, writtenAs } from './twin.ts';
+
+/** What the mirror saw of this replica's id. */
+export interface Evidence {
+  twin: Twin;
+  /** The id's origin as of the mirror's checkpoint, if that is past the file's cursor: those segments are gone. */
+  compacted: Origin | undefined;
+  /** The transactions up to here have been sent some other way. */
+  sentUpto?: number;
+}
+
+interface Unsent {
+  transaction: Transaction;
+  basis: number;
+  layout: string;
+  replicaSeq: number;
+  keepsakes?: Map<number, Keepsake>;
+}
+
+const UNDECIDED = 'A copy of its file may have sent it already.';
+
+export class Inheritance {
+  readonly origin: Origin | undefined;
+  /** True if the stream holds nothing under this id that the file did not write. */
+  readonly intact: boolean;
+  /** The last segment that the stream is known to hold, with all of its run. */
+  readonly deliveredUpto: number;
+  readonly unsent: Unsent[] = [];
+  readonly #replica: string;
+  readonly #evidence: Evidence;
+  /** By `local_seq` and birth: the numbers of the rows of transactions that are in the stream. Null if it is not known. */
+  readonly #numbers = new Map<string, bigint | null>();
+  /** By the `local_seq` here, the transaction in the stream that stands for it. */
+  readonly #sentAs = new Map<number, Transaction>();
+
+  /** Call it after sealing, and before the rows are replaced. */
+  constructor(session: Session, mirror: Mirror, evidence: Evidence) {
+    const { db, state, pendings, outbox, writer, schema } = session;
+    this.#replica = state.replica;
+    this.#evidence = evidence;
+    const origin = findOrigin(mirror.db, state.replica);
+    const echoed = findOrigin(db, state.replica);
+    this.origin = origin;
+    const holds = (head: Origin | undefined) =>
+      head?.hash === echoed?.hash || (!!head && outboxHash(db, head.replicaSeq) === head.hash);
+    this.intact = holds(origin);
+    if (holds(evidence.compacted)) this.#evidence = { ...evidence, compacted: undefined };
+    let deliveredUpto =
+      (this.intact ? origin : holds(evidence.compacted) ? evidence.compacted : undefined)?.replicaSeq ?? 0;
+    const first = listOutbox(db)[0]?.replicaSeq ?? Infinity;
+    while (deliveredUpto >= first && outbox.open(deliveredUpto).transactions[0].more) deliveredUpto--;
+    this.deliveredUpto = deliveredUpto;
+
+    for (const [localSeq, tableId, number, final] of db.rows(
+      'SELECT localSeq, tableId, number, final FROM _tidemark_birth WHERE origin = ?',
+      [echoed?.id ?? -1],
+      () => ['', []],
+    )) {
+      this.#numbers.set(`${localSeq}/${schema.byId.get(Number(tableId))?.name}/${number}`, final as bigint);
+    }
+    for (const pending of pendings.values()) {
+      const { transaction, basis } = pendings.transactionOf(pending);
+      const steps = pendings.stepsOf(pending);
+      const { replicaSeq } = pending;
+      if (replicaSeq <= deliveredUpto || transaction.localSeq <= (evidence.sentUpto ?? 0)) {
+        for (const { table, written } of numberedIn(transaction, steps)) {
+          // The record of its number may have been pruned since.
+          const known = basis >= mirror.member.horizon && evidence.sentUpto === undefined;
+          if (!known) this.#numbers.set(`${transaction.localSeq}/${table.name}/${written}`, null);
+        }
+        continue;
+      }
+      const keepsakes = new Map<number, Keepsake>();
+      for (const { table, before, after, index } of steps) {
+        if (before || !after || table.key.length === 0) continue;
+        const rows = writer.rows(table);
+        const number = transaction.changes[index].assigned ? (after[table.key[0]] as bigint) : undefined;
+        const keepsake = {
+          locals: rows.readLocals(after),
+          row: after.includes(undefined) ? rows.read(after) : undefined,
+          number,
+        };
+        if (keepsake.locals || keepsake.row || pending.numbers) keepsakes.set(index, keepsake);
+      }
+      this.unsent.push({
+        transaction,
+        basis,
+        layout: outbox.open(replicaSeq).layout,
+        replicaSeq,
+        keepsakes: keepsakes.size > 0 ? keepsakes : undefined,
+      });
+    }
+  }
+
+  /** Redoes, in `session`, what the stream lacks. */
+  reissue(session: Session, extra: Partial<Sealable>): void {
+    const reissuer = new Reissuer(session, (table, birth) => this.#numberOf(session, table, birth));
+    const rehome = (transaction: Transaction): Transaction => ({
+      ...transaction,
+      changes: transaction.changes.map((change) => ({
+        ...change,
+        table: change.table.id < 0 ? change.table : (session.schema.byName.get(foldCase(change.table.name)) as Table),
+      })),
+    });
+    for (const { transaction: old, basis, keepsakes } of this.unsent) {
+      let transaction = rehome(old);
+      const { localSeq, trail, migration, changes } = transaction;
+      const sent = this.#evidence.twin.sentOf(transaction);
+      let doubt = changes.some(({ clock }, i) => i === 0 && clock <= (this.#evidence.compacted?.clock ?? -1))
+        ? UNDECIDED
+        : undefined;
+      if (sent.some((other) => covers(other.trail, trail))) {
+        this.#sentAs.set(localSeq, sent[0]);
+        continue;
+      }
+      if (sent.length > 0) {
+        const beginning = sent.length === 1 && covers(trail, sent[0].trail) && sent[0].revives.length === 0;
+        // Its two halves need different names for their births, and a half is no `local_seq` of another transaction.
+        const left = beginning ? remainder(transaction, rehome(sent[0]), localSeq - 0.5) : undefined;
+        if (left) for (const name of [localSeq - 0.5, localSeq]) this.#sentAs.set(name, sent[0]);
+        if (left) transaction = { ...transaction, changes: left };
+        else doubt = UNDECIDED;
+      }
+      if (!migration) reissuer.reissue(transaction, basis, sent.length > 0 ? undefined : keepsakes, doubt, extra);
+      else if (migration.ordinary)
+        reissuer.reissue({ ...transaction, migration: undefined }, basis, keepsakes, doubt, extra);
+    }
+    reissuer.flush();
+  }
+
+  #numberOf({ db, rebase }: Session, table: Table, birth: Birth): bigint | undefined {
+    const recorded = this.#numbers.get(`${birth.localSeq}/${table.name}/${birth.number}`);
+    const sent = this.#sentAs.get(birth.localSeq);
+    if (recorded && !sent) return recorded;
+    const localSeq = sent?.localSeq ?? birth.localSeq;
+    if (isKnownConflict(db, transactionId(this.#replica, localSeq))) return undefined;
+    const written = sent ? writtenAs(sent, table, birth.number) : birth.number;
+    const final = rebase.history.finalNumber(this.origin?.id ?? -1, localSeq, table, written)?.number;
+    if (final !== undefined || recorded !== null) return final ?? written;
+    const history = rebase.history.get(numberName(table, written));
+    return history?.birth === localSeq && history.bornOrigin === this.origin?.id ? written : undefined;
+  }
+}

@@ -1,0 +1,262 @@
+/**
+ * Redoes writes on a state that their author never saw, where the history cannot say what was concurrent. A write stands
+ * where the values that it replaced are still there. Otherwise it enters the stream as a conflict.
+ */
+import { checkForeignKeys } from '../apply/foreign-keys.ts';
+import { numberedIn } from '../apply/merge.ts';
+import { Plan, type Setting, type Step } from '../apply/plan.ts';
+import { Refusal } from '../apply/refusal.ts';
+import { addRenumbering } from '../apply/renumberings.ts';
+import type { Captured } from '../capture/net.ts';
+import type { Session } from '../replica/session.ts';
+import { isLoose, numberName, type Table } from '../schema/table.ts';
+import { hasPlace } from '../seal/place.ts';
+import type { Sealable } from '../seal/sealer.ts';
+import { Birth, type Cells, type Change, isPart, type Transaction } from '../seal/transaction.ts';
+import { highestOf, type Row, same } from '../sqlite/value.ts';
+
+const SEGMENT_CHANGES = 2000;
+/** No replica has this number in the ledger, so all of the history counts as someone else's. */
+const NOBODY = -2;
+
+/** What the file had for a row that a transaction inserted, and that does not travel with it. */
+export interface Keepsake {
+  locals?: Row;
+  /** The row as the file had it, with the columns that a migration has added since. */
+  row?: Row;
+  number?: bigint;
+}
+
+export interface Offered {
+  /** The changes that stand, in the order of `sealable`'s captures. */
+  taken: Change[];
+  sealable: Sealable;
+  asides: Sealable[];
+}
+
+export class Reissuer {
+  readonly #session: Session;
+  readonly #earlier: (table: Table, birth: Birth) => bigint | undefined;
+  /** By an old transaction's `local_seq` and a birth's name: its number now, and the new transaction that inserts it. */
+  readonly #births = new Map<string, { number: bigint; localSeq: number }>();
+  /** By their old `local_seq`, the new one of the transactions that were set aside. */
+  readonly #asides = new Map<number, number>();
+  #queue: Sealable[] = [];
+  #queued = 0;
+
+  /** `earlier` gives the numbers of the rows that were born in transactions which are not reissued. */
+  constructor(session: Session, earlier: (table: Table, birth: Birth) => bigint | undefined = () => undefined) {
+    this.#session = session;
+    this.#earlier = earlier;
+  }
+
+  /** Redoes a transaction whole, or sets it aside. `doubt` is a reason not to try. */
+  reissue(
+    transaction: Transaction,
+    basis: number,
+    keepsakes: Map<number, Keepsake> | undefined,
+    doubt: string | undefined,
+    extra: Partial<Sealable> = {},
+  ): void {
+    const { localSeq, tag, trail, settles, part, more, follows } = transaction;
+    const changes = transaction.changes.map((change, index) => filled(change, keepsakes?.get(index)?.row));
+    const reason =
+      transaction.aside ??
+      doubt ??
+      (follows.some((other) => this.#asides.has(other)) ? 'It builds on a transaction that was set aside.' : undefined);
+    const outcome = reason === undefined ? this.#attempt({ ...transaction, changes }, basis) : new Refusal(reason);
+    const common = { tag, trail, settles, part, more, ...extra };
+    const next = this.#nextLocalSeq();
+    if (outcome instanceof Refusal) {
+      this.#asides.set(localSeq, next);
+      this.push({ ...common, ...this.aside(changes, outcome.reason) });
+      return;
+    }
+    const { db, writer, nowMs } = this.#session;
+    for (const { table, after, index } of outcome)
+      if (after) writer.writeLocals(table, after, keepsakes?.get(index)?.locals);
+    const revives: Transaction['revives'] = [];
+    const positions = new Map(outcome.map(({ index }, position) => [index, position]));
+    for (const { table, index, birthName, written, number } of numberedIn(transaction, outcome)) {
+      this.#births.set(`${localSeq}/${birthName}`, { number, localSeq: next });
+      const revived = transaction.revives.find(([other]) => other === index);
+      revives.push([positions.get(index) as number, revived?.[1] ?? localSeq, revived?.[2] ?? `${written}`]);
+      const from = keepsakes?.get(index)?.number ?? written;
+      if (from !== number) addRenumbering(db, { table: table.name, from, to: number }, next, number, nowMs);
+    }
+    this.push({ ...common, revives, captures: this.#captures(changes, outcome) });
+  }
+
+  /** Writes as many of these changes as fit. They belong to no transaction, and name their own births as those of 0. */
+  offer(changes: Change[]): Offered {
+    const taken: Change[] = [];
+    const captures: Captured[] = [];
+    const attempt = (some: Change[], localSeq: number) => {
+      const transaction = {
+        localSeq,
+        tag: 0,
+        trail: new Uint8Array(),
+        follows: [],
+        settles: null,
+        revives: [],
+        changes: some,
+      };
+      const outcome = this.#attempt(transaction, Infinity);
+      if (outcome instanceof Refusal) return outcome;
+      for (const { birthName, number } of numberedIn(transaction, outcome))
+        this.#births.set(`0/${birthName}`, { number, localSeq: this.#nextLocalSeq() });
+      for (const { index } of outcome) taken.push(some[index]);
+      for (const capture of this.#captures(some, outcome)) captures.push(capture);
+      return undefined;
+    };
+    let left = attempt(changes, 0) ? changes.map((change) => ({ change, reason: '' })) : [];
+    // One change can make room for another, so this goes round until no more fit.
+    for (let count = Infinity; left.length < count; ) {
+      count = left.length;
+      left = left.flatMap(({ change }) => {
+        const refusal = attempt([change], -1);
+        return refusal ? { change, reason: refusal.reason } : [];
+      });
+    }
+    return {
+      taken,
+      sealable: { tag: 0, captures },
+      asides: left.map(({ change, reason }) => this.aside([change], reason)),
+    };
+  }
+
+  /** A transaction that only carries these changes into the list of conflicts. */
+  aside(changes: Change[], reason: string): Sealable {
+    const carry = (table: Table, cells: Cells | null) =>
+      cells?.map((cell, i) => {
+        if (!(cell instanceof Birth)) return cell;
+        const root = table.columns[i].numbers;
+        const born = root && this.#births.get(`${cell.localSeq}/${numberName(root, cell.number)}`);
+        if (born) return new Birth(born.localSeq, born.number, cell.form);
+        const number = root && !this.#asides.has(cell.localSeq) ? this.#earlier(root, cell) : undefined;
+        return number === undefined
+          ? new Birth(this.#asides.get(cell.localSeq) ?? 0, cell.number, cell.form)
+          : cell.valueFor(number);
+      }) ?? null;
+    const carried = changes
+      .flatMap((change) => (change.stray ? [change, change.stray] : change))
+      .map(({ table, before, after, assigned }) => ({
+        table,
+        before: carry(table, before),
+        after: carry(table, after),
+        assigned,
+        own: false,
+        clock: 0,
+      }));
+    return { tag: 0, captures: [], changes: carried, aside: reason };
+  }
+
+  push(sealable: Sealable): void {
+    if (isPart(sealable)) this.flush();
+    this.#queue.push(sealable);
+    this.#queued += (sealable.changes ?? sealable.captures).length + 1;
+    if (isPart(sealable) || this.#queued >= SEGMENT_CHANGES) this.flush();
+  }
+
+  flush(): void {
+    this.#session.seal(this.#queue);
+    this.#queue = [];
+    this.#queued = 0;
+  }
+
+  #nextLocalSeq(): number {
+    return this.#session.state.localSeq + this.#queue.length + 1;
+  }
+
+  #captures(changes: Change[], steps: Step[]): Captured[] {
+    const { writer, nowMs } = this.#session;
+    return steps.map(({ table, name, before, after, index }) => {
+      // Reading back gives a row the defaults of the columns that it did not carry.
+      const whole =
+        after && !before && after.includes(undefined) && table.key.length > 0 ? writer.rows(table).read(after) : after;
+      return { table, name, before, after: whole ?? null, assigned: changes[index].assigned, atMs: nowMs };
+    });
+  }
+
+  #attempt(transaction: Transaction, basis: number): Step[] | Refusal {
+    const { writer, rebase, state } = this.#session;
+    const homeless = transaction.changes.find(
+      (change) => !hasPlace(change) || change.stray?.after?.some((cell) => (cell ?? null) !== null),
+    );
+    if (homeless) return new Refusal(`A migration has left no place for some of its values in ${homeless.table.name}.`);
+    const numberOf = (table: Table, birth: Birth) =>
+      this.#births.get(`${birth.localSeq}/${numberName(table, birth.number)}`)?.number ??
+      (this.#asides.has(birth.localSeq) ? undefined : this.#earlier(table, birth));
+    const setting: Setting = {
+      history: rebase.history,
+      writer,
+      replica: state.replica,
+      origin: NOBODY,
+      basis,
+      calm: false,
+      rebuiltSeq: 0,
+      replicaOf: () => '',
+      clear: () => {},
+      numberOf: (table, birth) => {
+        const number = numberOf(table, birth);
+        return number === undefined ? undefined : { number, sequenced: false };
+      },
+      firstChoice: (_, number) => number,
+      firstFree: (table) => highestOf(rebase.history.top(table), [writer.rows(table).highest()]) + 1n,
+    };
+    // Values decide here, not clocks, so every change is planned as the winner.
+    const changes = transaction.changes.map((change) => ({ ...change, clock: Number.MAX_SAFE_INTEGER }));
+    const plan = new Plan({ ...transaction, changes }, setting);
+    const stale = changes.find((change, index) => !stillFits(change, plan.found[index], numberOf));
+    const refusal =
+      plan.refusal ??
+      (stale && new Refusal(`Its row of ${stale.table.name} has been changed or deleted since it was written.`)) ??
+      writer.write(plan.steps, () => (isPart(transaction) ? null : checkForeignKeys(writer, plan.steps, () => false)));
+    return refusal ?? plan.steps;
+  }
+}
+
+/** True if the row holds what the change replaced, or already what it writes. */
+function stillFits(
+  { table, before, old, after }: Change,
+  found: Row | undefined,
+  numberOf: (table: Table, birth: Birth) => bigint | undefined,
+): boolean {
+  if (!found) return !(before && after);
+  const holds = (cell: Cells[number], column: number) => {
+    if (!(cell instanceof Birth)) return same(cell, found[column]);
+    return same(cell.valueFor(numberOf(table.columns[column].numbers as Table, cell) ?? cell.number), found[column]);
+  };
+  return table.columns.every(({ counter }, column) => {
+    const [was, written] = [old?.[column], after?.[column]];
+    if (!after) return was === undefined || holds(was, column);
+    return (
+      counter ||
+      written === undefined ||
+      holds(written, column) ||
+      (before !== null && (was === undefined || holds(was, column)))
+    );
+  });
+}
+
+function filled(change: Change, row: Row | undefined): Change {
+  return row && change.after
+    ? { ...change, after: change.after.map((cell, i) => (cell === undefined ? row[i] : cell)) }
+    : change;
+}
+
+/** A change that says just what differs between two whole rows. */
+export function changeOf(table: Table, before: Row | null, after: Row | null): Change {
+  const differs = (i: number) => !before || !after || !same(before[i], after[i]);
+  const loose = before !== null && isLoose(table, before);
+  const names = (i: number) => loose || table.key.includes(i) || (!!after && table.columns[i].counter && differs(i));
+  return {
+    table,
+    clock: 0,
+    before: before?.map((value, i) => (names(i) ? value : undefined)) ?? null,
+    after: after?.map((value, i) => (differs(i) ? value : undefined)) ?? null,
+    old: before,
+    assigned: false,
+    own: false,
+  };
+}

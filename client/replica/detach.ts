@@ -1,0 +1,28 @@
+import { rmSync } from 'node:fs';
+import { TidemarkError } from '../../protocol/errors.ts';
+import { lockPath } from '../migrate/lock.ts';
+import type { Environment } from './environment.ts';
+import { uninstall } from './install.ts';
+import { readEnrolled } from './state.ts';
+import { countUnsent } from './status.ts';
+
+export interface DetachOptions {
+  /** Goes ahead though writes are unsent. They stay in this file, and reach no other. */
+  force?: boolean;
+}
+
+/** Removes all of Tidemark from the file. The device's key file stays, since a copy of the database may use it. */
+export async function detachFile({ db, whenFree }: Environment, { force = false }: DetachOptions): Promise<void> {
+  await whenFree(() =>
+    db.transaction('BEGIN IMMEDIATE', () => {
+      const enrolled = readEnrolled(db);
+      if (!enrolled)
+        throw new TidemarkError('not-synced', `${db.path} is not a replica.`, { hint: 'There is nothing to detach.' });
+      const unsent = enrolled.finished && !force ? countUnsent(db) : 0;
+      if (unsent > 0)
+        throw new TidemarkError('unsent', `${db.path} has ${unsent} unsent ${unsent === 1 ? 'change' : 'changes'}.`);
+      uninstall(db);
+    }),
+  );
+  rmSync(lockPath(db.path), { force: true });
+}

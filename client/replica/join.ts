@@ -1,0 +1,73 @@
+/** The ways in which a file gets the store's state, once its device is a member. */
+import { rmSync } from 'node:fs';
+import type { Cursor } from '../../protocol/cursor.ts';
+import { TidemarkError } from '../../protocol/errors.ts';
+import { lastLogId } from '../capture/log.ts';
+import { Restorer } from '../checkpoint/restore.ts';
+import { absorb } from '../reconcile/absorb.ts';
+import { withMirror } from '../reconcile/mirror.ts';
+import { reconcile } from '../reconcile/reconcile.ts';
+import { followReseed } from '../reconcile/reseed.ts';
+import { isOurs, listObjects } from '../schema/objects.ts';
+import { lastInOutbox } from '../seal/outbox.ts';
+import { quote } from '../sqlite/sql.ts';
+import { type CallOptions, transferOptions } from '../sync/link.ts';
+import { Puller } from '../sync/pull.ts';
+import type { Engine } from './engine.ts';
+import { beginReplica, uninstall } from './install.ts';
+import { readEnrolled, readState } from './state.ts';
+
+export async function fillReplica(engine: Engine, options: CallOptions): Promise<void> {
+  const { db, member, environment } = engine;
+  const isBlank = () =>
+    !readEnrolled(db)?.finished && listObjects(db).every((object) => isOurs(object) || isOurs({ name: object.table }));
+  const restore = (path: string, cursor: Cursor, makeRoom: () => boolean) =>
+    environment.whenFree(
+      () =>
+        Restorer.into(db, path, (restorer) => {
+          if (!makeRoom())
+            throw new TidemarkError('locked', `${db.path} was written while it joined.`, { hint: 'Join again.' });
+          uninstall(db);
+          beginReplica(db, restorer.restore(), restorer.about, member, cursor, engine.replicaOptions.newId());
+        }),
+      options.signal,
+    );
+  if (!(await environment.whenFree(isBlank))) {
+    await environment.useWal();
+    return absorb(engine, { ...options, doubtful: false });
+  }
+
+  // The download has a fixed name, so that a join that is run again keeps what has arrived.
+  const path = `${db.path}-tidemark-download`;
+  await restore(path, await member.getCheckpoint(path, transferOptions(options, 'download')), isBlank);
+  rmSync(path);
+  await environment.useWal();
+  const failure = await new Puller(engine.link(member.http(readState(db).replica), options))
+    .pull()
+    .catch((error) => error);
+  if (failure !== undefined) engine.ignoreRefusal(failure);
+  if (failure?.kind !== 'schema-ahead' && readState(db).partialSeq === 0) return;
+
+  // The store has migrated since its checkpoint, and a new file should have today's schema.
+  await withMirror(engine, { ...options, from: 'newest' }, async (mirror) => {
+    await mirror.follow();
+    await restore(mirror.cut(), mirror.cursor, () => {
+      if (lastLogId(db) > 0n || lastInOutbox(db) > 0) return false;
+      uninstall(db);
+      for (const { type, name } of listObjects(db)) db.exec(`DROP ${type} IF EXISTS main.${quote(name)}`);
+      return true;
+    });
+  });
+}
+
+/** The file was a replica of another device. `engine.member` is the new one. */
+export async function rejoin(engine: Engine, options: CallOptions): Promise<void> {
+  const { db, member, environment } = engine;
+  await environment.useWal();
+  engine.rejoining = true;
+  const reseeded = !readState(db).membership.endsWith(` ${member.generation}`);
+  if (reseeded) await followReseed(engine, member, options);
+  else if (engine.replica.schemaChanges.length > 0) await absorb(engine, { ...options, doubtful: true });
+  else await reconcile(engine, { ...options, quick: false, heir: true });
+  engine.rejoining = false;
+}

@@ -1,0 +1,74 @@
+import { hash } from 'node:crypto';
+import type { Connection } from '../sqlite/connection.ts';
+import { foldCase } from '../sqlite/value.ts';
+import { type Journal, readJournal } from './journal.ts';
+import type { SchemaObject } from './objects.ts';
+import { readSchema, type Schema } from './schema.ts';
+import type { Settings } from './settings.ts';
+import { shapeOf } from './shape.ts';
+
+/** A table's new name, or with `column` a column's. `table` is the name that the table had before. */
+export interface Rename {
+  table: string;
+  column?: string;
+  to: string;
+}
+
+/** One version of a store's schema, with all that replicas must agree on. */
+export interface Definition {
+  /** Equal for definitions under which merges go alike. Every segment says which layout it was written in. */
+  layout: string;
+  settings: Settings;
+  /** The synced tables. A table's position is its id, which outlives a rename and is not used again. */
+  members: (string | null)[];
+  objects: SchemaObject[];
+  journal: Journal;
+  /** The layouts before this one, oldest first, each with the renames that lead to the next. */
+  lineage: { layout: string; renames: Rename[] }[];
+  /** The `seq` of the last migration that was not additive. */
+  rebuiltSeq: number;
+}
+
+export function withLayout(definition: Omit<Definition, 'layout'>): Definition {
+  const sorted = (map: Map<string, unknown>) => [...map].sort(([a], [b]) => (a < b ? -1 : 1));
+  const text = JSON.stringify(sorted(shapeOf(definition)), (_, value) =>
+    value instanceof Map ? sorted(value) : value,
+  );
+  return { ...definition, layout: hash('sha256', text, 'base64url').slice(0, 11) };
+}
+
+/** The definition of the schema as the file has it now. Tables that `previous` knows keep their ids. */
+export function define(
+  db: Connection,
+  settings: Settings,
+  previous: Definition['members'] = [],
+): { definition: Definition; schema: Schema } {
+  const names = readSchema(db, settings).tables.map(({ name }) => name);
+  const members = assignIds(names, previous);
+  const schema = readSchema(db, settings, members);
+  const journal = readJournal(db, schema.objects, settings);
+  return {
+    definition: withLayout({ settings, members, objects: schema.objects, journal, lineage: [], rebuiltSeq: 0 }),
+    schema,
+  };
+}
+
+export function assignIds(names: string[], previous: Definition['members']): Definition['members'] {
+  const left = new Map(names.map((name) => [foldCase(name), name]));
+  const kept = previous.map((old) => {
+    const name = left.get(foldCase(old ?? '')) ?? null;
+    left.delete(foldCase(old ?? ''));
+    return name;
+  });
+  return [...kept, ...left.values()];
+}
+
+export function memberNames({ members }: Pick<Definition, 'members'>): string[] {
+  return members.filter((name) => name !== null);
+}
+
+/** What a table, or one of its columns, is called after these renames. */
+export function renamed(renames: Rename[], table: string, column?: string): string {
+  const same = (a: string | undefined, b: string | undefined) => a === b || (!!a && !!b && foldCase(a) === foldCase(b));
+  return renames.find((rename) => same(rename.table, table) && same(rename.column, column))?.to ?? column ?? table;
+}

@@ -1,0 +1,103 @@
+import { isDeepStrictEqual } from 'node:util';
+import { foldCase } from '../sqlite/value.ts';
+import { type Definition, renamed } from './definition.ts';
+import type { Schema } from './schema.ts';
+import { canRefuse, type Shape, shapeOf } from './shape.ts';
+import type { Table } from './table.ts';
+
+/** A table that is known only by its names, as changes that were written under another layout give them. */
+export function outline(name: string, columns: string[], key: string[]): Table {
+  const positions = key.map((column) => columns.indexOf(column));
+  return {
+    id: -1,
+    name,
+    sql: '',
+    columns: columns.map((column) => ({
+      name: column,
+      type: '',
+      defaultSql: null,
+      untyped: true,
+      numeric: false,
+      fallback: null,
+      volatile: false,
+      counter: false,
+      watched: false,
+      numbers: null,
+    })),
+    localColumns: [],
+    generatedColumns: [],
+    key: positions,
+    keyCollations: positions.map(() => 'BINARY'),
+    integerKey: false,
+    rowid: null,
+    uniques: [],
+    references: [],
+    referencedBy: [],
+    guardReads: [],
+    readByGuard: false,
+    staleImages: false,
+  };
+}
+
+/** Finds this file's tables and columns by the names that they had under any of the store's layouts. */
+export class Names {
+  readonly schema: Schema;
+  /** This file's own. */
+  readonly layout: string;
+  readonly #own: Definition;
+  readonly #store: Definition;
+  readonly #lineage: Definition['lineage'];
+  #shape: Shape | undefined;
+
+  constructor(schema: Schema, own: Definition, store: Definition) {
+    this.schema = schema;
+    this.layout = own.layout;
+    this.#own = own;
+    // A file that has migrated ahead of the store reads its older segments through its own renames.
+    const ahead =
+      own.layout === store.layout
+        ? []
+        : own.lineage.filter((step) => !store.lineage.some((other) => isDeepStrictEqual(step, other)));
+    this.#lineage = [...store.lineage, ...ahead];
+    this.#store = store;
+  }
+
+  /** True if the store has tables or columns that this file has not yet migrated to. */
+  get partial(): boolean {
+    return this.layout !== this.#store.layout;
+  }
+
+  /** The same file, once the store has this definition. */
+  under(store: Definition): Names {
+    return new Names(this.schema, this.#own, store);
+  }
+
+  /** The names now of a table and its columns. */
+  follow(layout: string, table: string, columns: string[]): { table: string; columns: string[] } {
+    const lineage = this.#lineage;
+    const from = layout === this.layout ? -1 : lineage.findLastIndex((step) => step.layout === layout);
+    return (from < 0 ? [] : lineage.slice(from)).reduce(
+      (names, { renames }) => ({
+        table: renamed(renames, names.table),
+        columns: names.columns.map((column) => renamed(renames, names.table, column)),
+      }),
+      { table, columns },
+    );
+  }
+
+  /** True if the store has this table or column, whether or not this file does. */
+  storeHas(table: string, column?: string): boolean {
+    const shape = this.#tableShape(table);
+    return shape !== undefined && (column === undefined || shape.columns.has(foldCase(column)));
+  }
+
+  canRefuse(table: string): boolean {
+    const shape = this.#tableShape(table);
+    return shape !== undefined && canRefuse(shape);
+  }
+
+  #tableShape(table: string) {
+    this.#shape ??= shapeOf(this.#store);
+    return this.#shape.get(foldCase(table));
+  }
+}
