@@ -86,7 +86,8 @@ export class Cli implements Syncer {
     const watcher = fork(BIN, ['sync', this.#path, '--watch', '--json'], { env: this.#env, execArgv, silent: true });
     const exited = once(watcher, 'exit');
     this.#stopWatching = async () => {
-      watcher.kill();
+      // The probe's channel keeps the process alive through a signal, and ends it when it closes.
+      if (watcher.connected) watcher.disconnect();
       await exited;
     };
     let output = '';
