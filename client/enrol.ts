@@ -1,9 +1,10 @@
+import { rmSync } from 'node:fs';
 import { join as joinPath } from 'node:path';
 import { TidemarkError } from '../protocol/errors.ts';
 import type { Jurisdiction } from '../protocol/ids.ts';
 import { seedTops } from './apply/history.ts';
 import { cutFirstCheckpoint } from './checkpoint/cut.ts';
-import { sweepScratch, withScratch } from './checkpoint/scratch.ts';
+import { downloadPath, sweepScratch, withScratch } from './checkpoint/scratch.ts';
 import { decodeCode } from './keys/invite-code.ts';
 import { type DetachOptions, detachFile } from './replica/detach.ts';
 import { Engine } from './replica/engine.ts';
@@ -150,6 +151,7 @@ export function open<H extends Handle>(handle: H, options: OpenOptions<H> = {}):
       throw new TidemarkError('not-synced', `${db.path} is not a replica: ${why}.`);
     }
     sweepScratch(db.path);
+    rmSync(downloadPath(db.path), { force: true });
     const membership = await whenFree(() => readMembers(db));
     const engine = new Engine(environment, await openStore({ ...environment.member, ...enrolled, membership }));
     await useWal();

@@ -14,6 +14,9 @@ const BATCH_BYTES = 1 << 20;
 const PART_CAPTURES = 20_000;
 const PART_BYTES = 4 << 20;
 
+/** How many log rows on each side of a part's end are searched for captures of one row. */
+const SEAM_ROWS = 32;
+
 const ENDS_A_WRITE: number[] = [Logged.insert, Logged.delete, Logged.new];
 
 const UNIX_EPOCH_DAY = 2440587.5;
@@ -79,7 +82,9 @@ export class LogReader {
         ENDS_A_WRITE.includes(kindOf(run[run.length - 1]))
       ) {
         // A part is alone in its segment.
-        return runs.length === 1 ? { runs, more: true } : { runs: runs.slice(0, -1), more: false };
+        return runs.length === 1
+          ? { runs: [run.slice(0, this.#partLength(run))], more: true }
+          : { runs: runs.slice(0, -1), more: false };
       }
       const weight = weigh(row);
       bytes += weight;
@@ -88,6 +93,26 @@ export class LogReader {
       run.push(row);
     }
     return { runs, more: false };
+  }
+
+  /**
+   * Parts are netted one by one, so a nested update must not be parted from the write that is logged after it. A part
+   * ends a little early, at the last place that has the fewest rows with captures on both sides.
+   */
+  #partLength(run: LogRow[]): number {
+    const latest = run.length - Math.min(SEAM_ROWS, run.length >> 2);
+    const spans = new Map<string, [first: number, last: number]>();
+    const ends: number[] = [];
+    for (let i = Math.max(0, latest - 2 * SEAM_ROWS); i < run.length; i++) {
+      if (!ENDS_A_WRITE.includes(kindOf(run[i]))) continue;
+      const table = this.#tableOf(run[i]);
+      const name = rowName(table, imageOf(table, run[i]));
+      spans.set(name, [spans.get(name)?.[0] ?? i, i]);
+      if (i < latest && i >= latest - SEAM_ROWS) ends.push(i);
+    }
+    const parted = (end: number) => [...spans.values()].filter(([first, last]) => first <= end && end < last).length;
+    const [best = run.length - 1] = ends.sort((a, b) => parted(a) - parted(b) || b - a);
+    return best + 1;
   }
 
   #captures(rows: LogRow[]): Captured[] {

@@ -12,6 +12,9 @@ function isRunning(pid: number): boolean {
 
 const prefixOf = (databasePath: string) => `${basename(databasePath)}-tidemark-`;
 
+/** A join's download has a fixed name, so that a join that is run again keeps what has arrived. */
+export const downloadPath = (databasePath: string) => `${databasePath}-tidemark-download`;
+
 /** Removes the scratch folders that killed processes left, each with a copy of the data in it. */
 export function sweepScratch(databasePath: string): void {
   const parent = dirname(databasePath);

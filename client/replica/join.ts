@@ -4,6 +4,7 @@ import type { Cursor } from '../../protocol/cursor.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
 import { lastLogId } from '../capture/log.ts';
 import { Restorer } from '../checkpoint/restore.ts';
+import { downloadPath } from '../checkpoint/scratch.ts';
 import { absorb } from '../reconcile/absorb.ts';
 import { withMirror } from '../reconcile/mirror.ts';
 import { reconcile } from '../reconcile/reconcile.ts';
@@ -37,10 +38,9 @@ export async function fillReplica(engine: Engine, options: CallOptions): Promise
     return absorb(engine, { ...options, doubtful: false });
   }
 
-  // The download has a fixed name, so that a join that is run again keeps what has arrived.
-  const path = `${db.path}-tidemark-download`;
+  const path = downloadPath(db.path);
   await restore(path, await member.getCheckpoint(path, transferOptions(options, 'download')), isBlank);
-  rmSync(path);
+  rmSync(path, { force: true });
   await environment.useWal();
   const failure = await new Puller(engine.link(member.http(readState(db).replica), options))
     .pull()

@@ -73,3 +73,16 @@ describe.each(Object.keys(DRIVERS))('on %s', (driver) => {
     }
   });
 });
+
+test.each([0, 1, 2])(
+  'a large transaction is not parted between a nested update and its insert, offset %i',
+  async (offset) => {
+    const [a, b] = await cluster.start('CREATE TABLE t(id INTEGER PRIMARY KEY, touched); CREATE TABLE other(v)');
+    a.exec(`CREATE TEMP TRIGGER early AFTER INSERT ON t BEGIN UPDATE t SET touched = 1 WHERE id = NEW.id; END;
+    BEGIN; ${'INSERT INTO other VALUES (0);'.repeat(offset)}
+    WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 7000) INSERT INTO t SELECT NULL, 0 FROM n; COMMIT`);
+    expect((await a.sync()).push.segments).toBeGreaterThan(1);
+    await b.sync();
+    expect(b.rows('SELECT count(*), sum(touched) FROM t')).toEqual([[7000, 7000]]);
+  },
+);
