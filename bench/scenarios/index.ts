@@ -1,4 +1,4 @@
-// Every scenario by name. A new feature gets a method in client/syncer.ts, a scenario, and a line here.
+// Every scenario by name.
 import { billing } from './billing/billing.ts';
 import { growth } from './growth.ts';
 import { holds } from './holds.ts';
@@ -6,6 +6,7 @@ import { idle } from './idle.ts';
 import { REBASES } from './rebase.ts';
 import type { Scenario } from './scenario.ts';
 import { tinySegments } from './tiny-segments.ts';
+import { upkeep } from './upkeep.ts';
 import { WORKLOADS } from './workloads.ts';
 import { WRITER_SCENARIOS } from './writers.ts';
 
@@ -17,5 +18,6 @@ export const SCENARIOS: Record<string, Scenario> = {
   idle,
   holds,
   billing,
+  upkeep,
   ...REBASES,
 };

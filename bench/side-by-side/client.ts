@@ -32,7 +32,7 @@ export interface Client {
   flush?(): Promise<void>;
   invite?(): Promise<string>;
   /** Does what the tool's server needs to hand a new replica its state in one piece. */
-  checkpoint?(): Promise<void>;
+  checkpoint?(): Promise<unknown>;
   close(): Eventually<void>;
 }
 

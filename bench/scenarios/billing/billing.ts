@@ -33,7 +33,9 @@ export const billing = scenario({
       await relay.takeUsage();
       await work();
       const usage = await relay.takeUsage();
-      const segments = (await writer.status()).cursor - before;
+      // A sync can end by writing a checkpoint, whose entry the cursor has yet to pass.
+      await writer.sync();
+      const entries = (await writer.status()).cursor - before;
       await requireConverged([writer, reader]);
       from += changes;
       const dollars = Object.entries(PRICES).reduce(
@@ -41,9 +43,9 @@ export const billing = scenario({
         0,
       );
       return [
-        [`${name}: segments`, segments, ''],
+        [`${name}: entries`, entries, ''],
         [`${name}: rows written`, usage.rowsWritten, ''],
-        [`${name}: rows that appends write, per segment`, usage.appendRows / segments, '', { atMost: 2 }],
+        [`${name}: rows that appends write, per entry`, usage.appendRows / entries, '', { atMost: 2 }],
         [`${name}: requests`, usage.workerRequests + usage.objectRequests, ''],
         [`${name}: socket messages`, usage.socketMessages, ''],
         [`${name}: per million changes`, dollars / changes, '$'],

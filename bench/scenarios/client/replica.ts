@@ -52,6 +52,8 @@ export const sync = () => timed(() => syncer.sync());
 export const status = () => syncer.status();
 export const live = async () => void (await syncer.live());
 export const close = () => syncer.close();
+export const checkpoint = () => timed(() => store().checkpoint());
+export const migrate = (sql: string) => timed(() => store().migrate(() => db.exec(sql)));
 export const peakMegabytes = () => (process.resourceUsage().maxRSS * 1024) / 1e6;
 
 /** Counts only the transactions, not the making of their values, which happens as it goes to keep memory flat. */
@@ -70,6 +72,12 @@ export async function write(load: Load): Promise<number> {
   }
   return totalMs;
 }
+
+export const verify = () =>
+  timed(async () => {
+    const { count } = await store().verify();
+    if (count > 0) throw new Error(`${count} rows differ from the stream`);
+  });
 
 /** For a live replica: resolves once all its writes are in the stream and it has read up to `cursor`. */
 export async function settled(cursor = 0): Promise<number> {
