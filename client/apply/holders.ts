@@ -1,47 +1,81 @@
+/**
+ * Who holds each mark. A million unsent rows have a million marks, and as strings in a Map those alone would take most
+ * of the memory that a client may use. So a mark is known by a 53-bit hash, in typed arrays. Two marks that collide would
+ * only rewind a transaction needlessly, or make one follow another; among a million, that is one chance in 18,000.
+ */
+
 /** One claim to a set of marks. Releasing it is enough to void all of its entries. */
 export interface Hold {
   readonly localSeq: number;
   released: boolean;
 }
 
-/** Who holds each mark, in `local_seq` order. A mark with one holder, the usual case, costs no array. */
+const FIRST_CAPACITY = 64;
+const NONE = -1;
+
+function hashOf(mark: string): number {
+  let [low, high] = [0x811c9dc5, 0x2f6b3a71];
+  for (let i = 0; i < mark.length; i++) {
+    const code = mark.charCodeAt(i);
+    low = Math.imul(low ^ code, 0x9e3779b1);
+    low ^= low >>> 15;
+    high = Math.imul(high + code, 0x85ebca6b);
+    high ^= high >>> 13;
+  }
+  return (Math.imul(high, 0xc2b2ae35) >>> 11) * 2 ** 32 + (low >>> 0);
+}
+
+/** A chained hash table. Each chain runs from the highest `local_seq` down, and sheds released entries as it is read. */
 export class Holders<T extends Hold> {
-  readonly #map = new Map<string, T | T[]>();
+  #buckets = new Int32Array(FIRST_CAPACITY).fill(NONE);
+  #next = new Int32Array(FIRST_CAPACITY);
+  #hashes = new Float64Array(FIRST_CAPACITY);
+  #holds: T[] = [];
 
   add(mark: string, hold: T): void {
-    const held = this.#map.get(mark);
-    if (held === undefined) {
-      this.#map.set(mark, hold);
-      return;
-    }
-    const list = Array.isArray(held) ? held : [held];
-    let [low, high] = [0, list.length];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if (list[middle].localSeq < hold.localSeq) low = middle + 1;
-      else high = middle;
-    }
-    list.splice(low, list[low]?.localSeq === hold.localSeq ? 1 : 0, hold);
-    this.#map.set(mark, list);
+    if (this.#holds.length === this.#hashes.length) this.#rebuild();
+    this.#link(hashOf(mark), hold);
   }
 
   last(mark: string): T | undefined {
-    const held = this.#map.get(mark);
-    if (held === undefined) return undefined;
-    if (Array.isArray(held)) while (held.at(-1)?.released) held.pop();
-    const last = Array.isArray(held) ? held.at(-1) : held;
-    if (last && !last.released) return last;
-    this.#map.delete(mark);
+    if (this.#holds.length === 0) return undefined;
+    const hash = hashOf(mark);
+    const bucket = hash & (this.#buckets.length - 1);
+    for (let previous = NONE, at = this.#buckets[bucket]; at !== NONE; at = this.#next[at]) {
+      if (!this.#holds[at].released) {
+        if (this.#hashes[at] === hash) return this.#holds[at];
+        previous = at;
+      } else if (previous === NONE) this.#buckets[bucket] = this.#next[at];
+      else this.#next[previous] = this.#next[at];
+    }
     return undefined;
   }
 
-  /** Frees the memory of released holds. Echoes release the oldest first, so those are cut off in bulk. */
-  sweep(mark: string): void {
-    const held = this.last(mark) && this.#map.get(mark);
-    if (!Array.isArray(held) || !held[0].released || !held[held.length >> 1].released) return;
-    held.splice(
-      0,
-      held.findIndex((hold) => !hold.released),
-    );
+  #link(hash: number, hold: T): void {
+    const entry = this.#holds.push(hold) - 1;
+    const bucket = hash & (this.#buckets.length - 1);
+    let [previous, at] = [NONE, this.#buckets[bucket]];
+    while (at !== NONE && this.#holds[at].localSeq > hold.localSeq) {
+      previous = at;
+      at = this.#next[at];
+    }
+    this.#hashes[entry] = hash;
+    this.#next[entry] = at;
+    if (previous === NONE) this.#buckets[bucket] = entry;
+    else this.#next[previous] = entry;
+  }
+
+  /** Drops what is released, and leaves room for at least half as much again. */
+  #rebuild(): void {
+    const [holds, hashes] = [this.#holds, this.#hashes];
+    const live = holds.reduce((count, hold) => count + Number(!hold.released), 0);
+    const capacity = Math.max(FIRST_CAPACITY, 2 ** Math.ceil(Math.log2(live * 1.5 + 1)));
+    this.#buckets = new Int32Array(capacity).fill(NONE);
+    this.#next = new Int32Array(capacity);
+    this.#hashes = new Float64Array(capacity);
+    this.#holds = [];
+    holds.forEach((hold, i) => {
+      if (!hold.released) this.#link(hashes[i], hold);
+    });
   }
 }

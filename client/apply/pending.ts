@@ -1,5 +1,5 @@
 import type { Names } from '../schema/names.ts';
-import { isLoose, type Table } from '../schema/table.ts';
+import { isLoose, numberNamed, type Table } from '../schema/table.ts';
 import { decodeSteps, encodeSteps, listOutbox, type Outbox } from '../seal/outbox.ts';
 import { isPart, type Transaction } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
@@ -19,7 +19,6 @@ export interface Pending {
   readonly localSeq: number;
   readonly replicaSeq: number;
   readonly position: number;
-  readonly settles: string | null;
   /** Only the echo of a `written` one is free. A `rewound` one is replayed before the engine commits. */
   state: 'written' | 'rebased' | 'aside' | 'rewound';
   claim?: Claim;
@@ -33,9 +32,7 @@ export interface Pending {
 
 interface Claim extends Hold {
   pending: Pending;
-  marks: string[];
-  inserts: string[];
-  /** The numbers that its rows were inserted under, by their names now. */
+  /** The numbers that its rows were inserted under, by their names now, where they have moved. */
   births?: Map<string, bigint>;
 }
 
@@ -44,14 +41,21 @@ export function runMark({ localSeq, part = 0 }: Transaction): string {
   return `g${localSeq - part}`;
 }
 
+function marksOf(transaction: Transaction, steps: Step[]): string[] {
+  const { marks } = new Footprint(steps, transaction.settles);
+  return isPart(transaction) ? [...marks, runMark(transaction)] : marks;
+}
+
 /** The unsequenced transactions, indexed by their footprints. It mirrors the outbox and is rebuilt from it. */
 export class Pendings {
   readonly #db: Connection;
   readonly #names: Names;
   readonly #outbox: Outbox;
   readonly #all = new Map<number, Pending>();
-  readonly #marks = new Holders<Claim>();
-  readonly #inserts = new Holders<Claim>();
+  #marks = new Holders<Claim>();
+  /** The rows inserted under a key that the application supplied, and under one that SQLite assigned. */
+  #supplied = new Holders<Claim>();
+  #assigned = new Holders<Claim>();
   /** For each mark, the contested ones that have had it. */
   readonly #contested = new Map<string, Set<number>>();
   readonly #highest = new Map<Table, bigint>();
@@ -91,8 +95,8 @@ export class Pendings {
     return this.#all.get(localSeq);
   }
 
-  add({ localSeq, settles }: Transaction, replicaSeq: number, position: number): Pending {
-    const pending: Pending = { localSeq, replicaSeq, position, settles, state: 'written' };
+  add({ localSeq }: Transaction, replicaSeq: number, position: number): Pending {
+    const pending: Pending = { localSeq, replicaSeq, position, state: 'written' };
     this.#all.set(localSeq, pending);
     return pending;
   }
@@ -100,7 +104,10 @@ export class Pendings {
   remove(pending: Pending): void {
     this.release(pending);
     this.#all.delete(pending.localSeq);
-    if (this.#all.size === 0) this.#highest.clear();
+    if (this.#all.size === 0) {
+      this.#highest.clear();
+      [this.#marks, this.#supplied, this.#assigned] = [new Holders(), new Holders(), new Holders()];
+    }
     for (const mark of pending.contested ?? []) {
       const holders = this.#contested.get(mark);
       if (holders?.delete(pending.localSeq) && holders.size === 0) this.#contested.delete(mark);
@@ -153,24 +160,18 @@ export class Pendings {
 
   /** Indexes the effects that it has on the tables. */
   claim(pending: Pending, transaction: Transaction, steps: Step[]): void {
-    const { marks } = new Footprint(steps, pending.settles);
-    if (isPart(transaction)) marks.push(runMark(transaction));
-    const claim: Claim = { localSeq: pending.localSeq, released: false, pending, marks, inserts: [] };
+    const claim: Claim = { localSeq: pending.localSeq, released: false, pending };
     pending.claim = claim;
-    for (const mark of marks) this.#marks.add(mark, claim);
-    for (const { table, name, before, after } of steps) {
+    for (const mark of marksOf(transaction, steps)) this.#marks.add(mark, claim);
+    for (const { table, name, before, after, index } of steps) {
       if (before || isLoose(table, after as Row)) continue;
-      claim.inserts.push(name);
-      this.#inserts.add(name, claim);
+      (transaction.changes[index].assigned ? this.#assigned : this.#supplied).add(name, claim);
     }
     for (const numbered of numberedIn(transaction, steps)) this.#claimNumber(claim, numbered);
   }
 
   release({ claim }: Pending): void {
-    if (!claim || claim.released) return;
-    claim.released = true;
-    for (const mark of claim.marks) this.#marks.sweep(mark);
-    for (const name of claim.inserts) this.#inserts.sweep(name);
+    if (claim) claim.released = true;
   }
 
   /** The latest whose effects hold the mark. */
@@ -180,8 +181,9 @@ export class Pendings {
 
   /** The latest to insert a row of this name, and the number that SQLite gave the row, if it did. */
   inserterOf(name: string): { localSeq: number; written?: bigint } | undefined {
-    const claim = this.#inserts.last(name);
-    return claim && { localSeq: claim.localSeq, written: claim.births?.get(name) };
+    const [supplied, assigned] = [this.#supplied.last(name), this.#assigned.last(name)];
+    if (!assigned || assigned.localSeq < (supplied?.localSeq ?? 0)) return supplied && { localSeq: supplied.localSeq };
+    return { localSeq: assigned.localSeq, written: assigned.births?.get(name) ?? numberNamed(name) };
   }
 
   /** No unsequenced row of the table has had a higher number. */
@@ -192,27 +194,26 @@ export class Pendings {
   /** Releases all above `localSeq` that clash with the marks, and all later ones that clash with those. Newest first. */
   releaseClashing(marks: string[], localSeq: number): Pending[] {
     const found: Pending[] = [];
-    const work = [{ marks, localSeq }];
-    for (const cause of work) {
-      for (const mark of cause.marks) {
+    const collect = (some: string[], aboveSeq: number) => {
+      for (const mark of some) {
         const other = opposite(mark);
-        for (
-          let claim = this.#marks.last(other);
-          claim && claim.localSeq > cause.localSeq;
-          claim = this.#marks.last(other)
-        ) {
-          this.release(claim.pending);
+        for (let claim = this.#marks.last(other); claim && claim.localSeq > aboveSeq; claim = this.#marks.last(other)) {
+          claim.released = true;
           found.push(claim.pending);
-          work.push(claim);
         }
       }
-    }
-    return found.sort((a, b) => b.localSeq - a.localSeq);
+    };
+    collect(marks, localSeq);
+    for (const pending of found) collect(this.marksOf(pending), pending.localSeq);
+    return found.length > 1 ? found.sort((a, b) => b.localSeq - a.localSeq) : found;
+  }
+
+  marksOf(pending: Pending): string[] {
+    return marksOf(this.transactionOf(pending).transaction, this.stepsOf(pending));
   }
 
   #claimNumber(claim: Claim, { table, birthName, written, name, number }: Numbered): void {
-    claim.births ??= new Map();
-    claim.births.set(name, written);
+    if (number !== written) claim.births = (claim.births ?? new Map()).set(name, written);
     if (number !== written || claim.pending.numbers) {
       claim.pending.numbers ??= new Map();
       claim.pending.numbers.set(birthName, number);

@@ -79,7 +79,7 @@ export class Rebase {
       this.#conclude(transaction, arrival, steps);
     } else {
       this.#pendings.release(pending);
-      const marks = pending.state === 'rewound' ? [] : (pending.claim?.marks ?? []);
+      const marks = pending.state === 'rewound' ? [] : this.#pendings.marksOf(pending);
       this.#rewind([...this.#pendings.releaseClashing(marks, pending.localSeq), pending]);
       this.#land(pending, transaction, this.apply(transaction, arrival).steps);
     }

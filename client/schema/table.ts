@@ -100,6 +100,10 @@ export function numberName(table: Table, number: bigint): string {
   return `${table.id}:${number}`;
 }
 
+export function numberNamed(name: string): bigint {
+  return BigInt(name.slice(name.indexOf(':') + 1));
+}
+
 function digest(table: Table, text: string): string {
   return `${table.id}#${hash('sha256', text, 'base64').slice(0, 24)}`;
 }
