@@ -13,6 +13,7 @@ import { beginReplica, createBookkeeping, fileIdentity, uninstall } from './repl
 import { fillReplica, rejoin } from './replica/join.ts';
 import { type Enrolled, readEnrolled, readMembers, readState, updateEnrolled } from './replica/state.ts';
 import { define } from './schema/definition.ts';
+import { isOurs, listObjects } from './schema/objects.ts';
 import { requireWritable } from './schema/probe.ts';
 import { reportOn, type SchemaReport } from './schema/report.ts';
 import { readSchema } from './schema/schema.ts';
@@ -53,6 +54,12 @@ export interface JoinOptions<H extends Handle = Handle> extends OpenOptions<H>, 
 function refuseSynced({ db }: Environment, enrolled: Enrolled | undefined): void {
   if (enrolled?.finished)
     throw new TidemarkError('already-synced', `${db.path} is already a replica of store ${enrolled.storeId}.`);
+  const clash = enrolled ? undefined : listObjects(db).find(isOurs);
+  if (clash) {
+    throw new TidemarkError('settings', `The ${clash.type} ${clash.name} has a name that Tidemark keeps for its own.`, {
+      hint: 'Rename it.',
+    });
+  }
 }
 
 /** Makes a store from an existing database, which becomes its first replica. */

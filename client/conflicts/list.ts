@@ -37,7 +37,7 @@ export interface Conflict {
 
 export function present(db: Connection, row: ConflictRow): Conflict {
   const { id, kind, reason, seq, clock, origin, otherOrigin } = row;
-  const changes = lostChanges(row, null).map(({ table, before, after, kept }): ConflictChange => {
+  const changes = lostChanges(db, row, null).map(({ table, before, after, kept }): ConflictChange => {
     const named = (before ?? after) as Cells;
     return {
       table: table.name,

@@ -51,7 +51,7 @@ export function dismiss(session: Session, id: string): void {
 
 export function retry(session: Session, id: string, { partial = false, values = [] }: RetryOptions): Retried {
   const conflict = requireOpen(session, id);
-  const changes = lostChanges(conflict, session.names);
+  const changes = lostChanges(session.db, conflict, session.names);
   const overrides = Array.isArray(values) ? values : [values];
   if (overrides.length > changes.length || (!Array.isArray(values) && changes.length > 1)) {
     throw new TidemarkError(
@@ -108,10 +108,11 @@ class Redo {
       const rows = session.writer.rows(table);
       let number = written;
       if (next.has(table) || rows.has(table.key, table.keyCollations, [written])) {
-        const others = changes.flatMap((other) =>
-          other.table === table && !other.before ? (numberIn(other.after?.[table.key[0]]) ?? []) : [],
-        );
-        number = next.get(table) ?? highestOf(rows.highest(), [...others, session.rebase.history.top(table)]) + 1n;
+        const others = () =>
+          changes.flatMap((other) =>
+            other.table === table && !other.before ? (numberIn(other.after?.[table.key[0]]) ?? []) : [],
+          );
+        number = next.get(table) ?? highestOf(rows.highest(), [...others(), session.rebase.history.top(table)]) + 1n;
         next.set(table, number + 1n);
       }
       this.#numbers.set(numberName(table, written), number);

@@ -2,7 +2,7 @@ import type { Loss, Plan } from '../apply/plan.ts';
 import type { Names } from '../schema/names.ts';
 import type { Table } from '../schema/table.ts';
 import { decodeChanges, encodeChanges } from '../seal/codec.ts';
-import { Birth, type Cells, type Change, type Transaction } from '../seal/transaction.ts';
+import { Birth, type Cells, type Change, type Transaction, transactionId } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Row } from '../sqlite/value.ts';
 
@@ -10,6 +10,8 @@ export const CONFLICT_TABLES = {
   // A settled conflict keeps its row, without its changes, so that a second retry does nothing.
   _tidemark_conflict: `(id TEXT PRIMARY KEY, seq INT, kind TEXT, reason TEXT, origin INT, otherOrigin INT, clock INT, tag INT,
     basis INT, settledSeq INT, changes BLOB)`,
+  // A large transaction is one conflict, under the id of its first part. The other parts' changes are here.
+  _tidemark_conflict_part: '(id TEXT PRIMARY KEY, first TEXT, changes BLOB)',
 };
 
 export const CONFLICT_INDEXES = [
@@ -53,20 +55,19 @@ const REASONS: Record<Loss['kind'], string> = {
   'no-place': 'A migration has left no place for these values.',
 };
 
-export function addConflict(
-  db: Connection,
-  row: Omit<ConflictRow, 'changes'>,
-  lost: LostChange[],
-  layout: string,
-): void {
+function addConflict(db: Connection, row: Omit<ConflictRow, 'changes'>, lost: LostChange[], layout: string): void {
   const { id, seq, kind, reason, origin, otherOrigin, clock, tag, basis } = row;
-  // Each change is followed by what was kept, as a change of its own.
-  const changes = lost.flatMap((change) => [
-    change,
-    { ...change, before: change.before ?? keyOf(change), after: change.kept },
-  ]);
   const sql = 'INSERT OR IGNORE INTO _tidemark_conflict VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)';
-  db.run(sql, [id, seq, kind, reason, origin, otherOrigin, clock, tag, basis, encodeChanges(changes, layout)]);
+  db.run(sql, [id, seq, kind, reason, origin, otherOrigin, clock, tag, basis, encodeLost(lost, layout)]);
+}
+
+/** Each change is followed by what was kept, as a change of its own. */
+function encodeLost(lost: LostChange[], layout: string): Uint8Array {
+  const kept = (change: LostChange) => ({ ...change, before: change.before ?? keyOf(change), after: change.kept });
+  return encodeChanges(
+    lost.flatMap((change) => [change, kept(change)]),
+    layout,
+  );
 }
 
 function keyOf({ table, after }: Change): Cells {
@@ -74,8 +75,10 @@ function keyOf({ table, after }: Change): Cells {
 }
 
 /** Without `names`, the changes are as they were stored, whatever has become of their tables. */
-export function lostChanges({ changes }: ConflictRow, names: Names | null): LostChange[] {
-  const pairs = decodeChanges(changes, names);
+export function lostChanges(db: Connection, conflict: ConflictRow, names: Names | null): LostChange[] {
+  const sql = 'SELECT changes FROM _tidemark_conflict_part WHERE first = ? ORDER BY rowid';
+  const parts = [conflict, ...db.all<Pick<ConflictRow, 'changes'>>(sql, [conflict.id])];
+  const pairs = parts.flatMap(({ changes }) => decodeChanges(changes, names));
   return pairs.flatMap((change, i) => (i % 2 ? [] : [{ ...change, kept: pairs[i + 1].after as Row | null }]));
 }
 
@@ -102,18 +105,29 @@ export function addLosses(db: Connection, { id, seq, layout }: Place, losses: Lo
 export function addSetAside(
   db: Connection,
   place: Place,
-  { changes, tag, localSeq }: Transaction,
+  { changes, tag, localSeq, part = 0 }: Transaction,
   {
     reason,
     plan,
     numberOf,
   }: { reason: string; plan: Plan; numberOf: (table: Table, birth: Birth) => bigint | undefined },
 ): void {
+  const [replica] = place.id.split(':');
+  const firstPartOf = (other: number) => {
+    const sql = 'SELECT first FROM _tidemark_conflict_part WHERE id = ?';
+    const first = db.get<{ first: string }>(sql, [transactionId(replica, other)])?.first;
+    return first === undefined ? other : Number(first.split(':')[1]);
+  };
   const resolve = (table: Table, cells: Cells | null) =>
     cells?.map((cell, i) => {
-      if (!(cell instanceof Birth) || cell.localSeq === localSeq || !table.columns[i].numbers) return cell;
+      if (!(cell instanceof Birth) || !table.columns[i].numbers) return cell;
+      if (cell.localSeq === localSeq) return new Birth(localSeq - part, cell.number, cell.form);
       const number = numberOf(table.columns[i].numbers as Table, cell);
-      return number === undefined ? cell : new Birth(cell.localSeq, number, cell.form);
+      return new Birth(
+        number === undefined ? firstPartOf(cell.localSeq) : cell.localSeq,
+        number ?? cell.number,
+        cell.form,
+      );
     }) ?? null;
   const lost = changes.map((change, index) => {
     const { table, before, after } = change;
@@ -122,16 +136,23 @@ export function addSetAside(
   });
   const strays = changes.flatMap(({ stray }) => (stray ? { ...stray, kept: null } : []));
   const row = { ...place, kind: 'set-aside' as const, reason, otherOrigin: 0, clock: changes.at(-1)?.clock ?? 0, tag };
-  addConflict(db, row, [...lost, ...strays], place.layout);
+  if (part === 0) {
+    addConflict(db, row, [...lost, ...strays], place.layout);
+    return;
+  }
+  addSkipped(db, place);
+  const values = [place.id, transactionId(replica, localSeq - part), encodeLost([...lost, ...strays], place.layout)];
+  db.run('INSERT OR IGNORE INTO _tidemark_conflict_part VALUES (?, ?, ?)', values);
 }
 
-/** Notes a retry that came second and did nothing, so that what builds on it is set aside. */
+/** Notes a transaction that did nothing and is no conflict of its own, so that what builds on it is set aside. */
 export function addSkipped(db: Connection, { id, seq }: Place): void {
   db.run('INSERT OR IGNORE INTO _tidemark_conflict(id, seq, settledSeq) VALUES (?, ?, ?)', [id, seq, seq]);
 }
 
 export function settle(db: Connection, id: string, seq: number): void {
   db.run('UPDATE _tidemark_conflict SET settledSeq = ?, changes = NULL WHERE id = ?', [seq, id]);
+  db.run('DELETE FROM _tidemark_conflict_part WHERE first = ?', [id]);
 }
 
 /** True for the id of a transaction that did not take effect, even once it is settled. */

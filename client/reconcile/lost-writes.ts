@@ -83,7 +83,8 @@ export class LostWrites {
       const [replica, localSeq] = conflict.id.split(/[:.]/);
       const isNew =
         Number(localSeq) > (this.#theirs.origin(replica)?.stagedUpto ?? 0) && !isKnownConflict(stream.db, conflict.id);
-      if (isNew) this.conflicts.push({ changes: lostChanges(conflict, stream.names), reason: conflict.reason });
+      if (isNew)
+        this.conflicts.push({ changes: lostChanges(copy.db, conflict, stream.names), reason: conflict.reason });
     }
   }
 

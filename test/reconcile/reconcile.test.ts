@@ -126,7 +126,20 @@ test('a large transaction travels in parts, and stands or falls whole', async ()
   b.exec(fill('b'));
   await converge([a, b]);
   expect(b.rows('SELECT count(*) FROM t')).toEqual([[45001]]);
-  expect(b.store.conflicts().flatMap(({ changes }) => changes)).toHaveLength(45000);
+  const [conflict, ...others] = b.store.conflicts();
+  expect([conflict.changes.length, others]).toEqual([45000, []]);
+
+  a.exec("DELETE FROM t WHERE v = 'b44000'");
+  await a.store.retry(conflict.id);
+  await converge([a, b]);
+  expect([b.rows('SELECT count(*) FROM t'), b.store.conflicts()]).toEqual([[[90000]], []]);
+});
+
+test('a table under a name that Tidemark keeps for its own is refused, not dropped', async () => {
+  const peer = cluster.peer();
+  peer.exec('CREATE TABLE _tidemark_notes(x); INSERT INTO _tidemark_notes VALUES (1)');
+  await expect(cluster.create(peer)).rejects.toMatchObject({ kind: 'settings' });
+  expect(peer.rows('SELECT x FROM _tidemark_notes')).toEqual([[1]]);
 });
 
 test('detach refuses while writes are unsent, and then leaves the application alone', async () => {
