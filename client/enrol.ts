@@ -182,10 +182,14 @@ export async function detach(handle: Handle, options: DetachOptions = {}): Promi
 }
 
 /** Says how each table would sync, and changes nothing. A read-only handle will do. */
-export function check(handle: Handle, settings: Partial<Settings> = {}): SchemaReport {
-  const path = locate(handle as Driver);
-  const db = new Connection(handle as Driver, path, true);
+export function check<H extends Handle>(
+  handle: H,
+  { setup, ...settings }: Partial<Settings> & Pick<OpenOptions<H>, 'setup'> = {},
+): SchemaReport {
+  const path = locate(handle as Handle as Driver);
+  const db = new Connection(handle as Handle as Driver, path, true);
   try {
+    setup?.(db.driver as Handle as H);
     const definition = readEnrolled(db)?.definition;
     return reportOn(readSchema(db, definition?.settings ?? withDefaults(settings), definition?.members, !definition));
   } catch (error) {

@@ -11,7 +11,7 @@ export const HINTS = {
   'disk-full': 'Free some disk space, then sync again.',
   database: 'Check the file with PRAGMA integrity_check.',
   settings: 'Correct the option and try again.',
-  'setup-needed': 'Register it in the `setup` option of create(), join() and open().',
+  'setup-needed': 'Register it in the `setup` option, or give the command --setup FILE or --extension FILE.',
   'schema-changed': 'If the change is meant, confirm it with `tidemark migrate DB -- true`. Otherwise undo it.',
   'schema-ahead': 'Run the newer migrations on this replica, then sync again.',
   'newer-format': 'Upgrade Tidemark.',
@@ -74,6 +74,8 @@ export const HINTS = {
   'bad-checkpoint': 'The checkpoint is damaged or forged. Try again; if it stays, tell the owner of the store.',
   'old-checkpoint': 'The relay withholds a newer checkpoint. Tell the operator of the relay.',
   // The command line
+  'tool-failed': 'See its output, then run the migration again. What it had committed stays.',
+  differs: "Add --repair to take the stream's values, and keep the file's as conflicts.",
   'old-node': 'Install Node 24 or later.',
   internal: 'This is a fault in Tidemark. Run the command again, and report it with the stack trace.',
 } as const;

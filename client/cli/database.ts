@@ -3,8 +3,9 @@ import { statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import type { DatabaseSync } from 'node:sqlite';
 import { TidemarkError } from '../../protocol/errors.ts';
-import type { Store } from '../index.ts';
+import type { OpenOptions, Store } from '../index.ts';
 import { explain } from '../sqlite/failure.ts';
+import { loadSetup, type SetupFlags } from './setup.ts';
 
 type Library = typeof import('../index.ts');
 type Mode = 'read' | 'write' | 'create';
@@ -30,24 +31,25 @@ function requirePlace(path: string, mode: Mode): void {
 export async function withDatabase<T>(
   given: string,
   mode: Mode,
-  work: (db: DatabaseSync, library: Library) => Promise<T> | T,
+  flags: SetupFlags,
+  work: (db: DatabaseSync, library: Library, options: OpenOptions<DatabaseSync>) => Promise<T> | T,
 ): Promise<T> {
   if (given === ':memory:' || given === '') throw new TidemarkError('in-memory', 'A database in memory cannot sync.');
   const path = resolve(given);
   requirePlace(path, mode);
   const [{ DatabaseSync }, library] = await Promise.all([import('node:sqlite'), import('../index.ts')]);
+  const setup = await loadSetup(flags);
   try {
     using db = new DatabaseSync(path, { readOnly: mode === 'read' });
-    return await work(db, library);
+    return await work(db, library, { setup });
   } catch (error) {
     throw explain(error, path);
   }
 }
 
-/**
- * The store stays open until the process ends, which loses nothing. Closing it would retire an ephemeral device, which an
- * application may have open, and which the next command needs.
- */
-export function withStore<T>(path: string, work: (store: Store) => Promise<T> | T): Promise<T> {
-  return withDatabase(path, 'write', async (db, { open }) => work(await open(db)));
+export function withStore<T>(path: string, flags: SetupFlags, work: (store: Store) => Promise<T> | T): Promise<T> {
+  return withDatabase(path, 'write', flags, async (db, { open }, options) => {
+    await using store = await open(db, options);
+    return await work(store);
+  });
 }

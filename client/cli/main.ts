@@ -4,14 +4,18 @@ import { Command, CommanderError } from 'commander';
 import { TidemarkError } from '../../protocol/errors.ts';
 import { addAdmin } from './commands/admin.ts';
 import { addCheck } from './commands/check.ts';
+import { addCheckpoint, addReseed } from './commands/checkpoint.ts';
 import { addConflicts } from './commands/conflicts.ts';
 import { addDevices, addInvite, addRevoke } from './commands/devices.ts';
-import { addInit, addJoin } from './commands/enrol.ts';
+import { addDetach, addInit, addJoin } from './commands/enrol.ts';
+import { addMigrate } from './commands/migrate.ts';
 import { addRelay } from './commands/relay.ts';
 import { addStatus } from './commands/status.ts';
 import { addSync } from './commands/sync.ts';
+import { addVerify } from './commands/verify.ts';
 import type { Context } from './context.ts';
 import { Output } from './output.ts';
+import { withSetup } from './setup.ts';
 
 const COMMANDS = [
   addRelay,
@@ -22,8 +26,13 @@ const COMMANDS = [
   addSync,
   addStatus,
   addConflicts,
+  addMigrate,
+  addVerify,
+  addCheckpoint,
+  addReseed,
   addDevices,
   addRevoke,
+  addDetach,
   addAdmin,
 ];
 
@@ -32,7 +41,7 @@ const EXIT_INTERRUPTED = 130;
 const ENVIRONMENT = `
 Environment:
   TIDEMARK_HOME       the folder of this device's keys
-  TIDEMARK_API_KEY    the account key for init and admin
+  TIDEMARK_API_KEY    the account key for init, reseed and admin
   TIDEMARK_ADMIN_KEY  the relay's secret, which also serves as an API key
   TIDEMARK_RELAY      the default for --relay
 
@@ -48,6 +57,7 @@ function buildProgram(context: Context): Command {
     .addHelpText('after', ENVIRONMENT)
     .exitOverride();
   for (const add of COMMANDS) add(program, context);
+  for (const command of program.commands) if (command.registeredArguments[0]?.name() === 'db') withSetup(command);
   return program;
 }
 
@@ -71,8 +81,8 @@ function explain(error: unknown, program: Command): TidemarkError {
 }
 
 export async function main(args: string[]): Promise<void> {
-  // This is read by hand, since wrong usage is reported in JSON too.
-  const out = new Output(args.includes('--json'));
+  // This is read by hand, since wrong usage is reported in JSON too. What follows `--` is a migration tool's.
+  const out = new Output(args.find((argument) => argument === '--json' || argument === '--') === '--json');
   // A reader such as `head` may go before the output ends.
   process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? undefined : 1));
   const program = buildProgram({ out, signal: abortOnSignals() });

@@ -41,3 +41,25 @@ export function literal(value: Values[string]): string {
   const shown = `${isText ? '' : 'x'}'${text.slice(0, MAX_VALUE_LENGTH).toWellFormed()}`;
   return text.length > MAX_VALUE_LENGTH ? `${shown}…' (${size(Buffer.byteLength(value))})` : `${shown}'`;
 }
+
+export function nameRow(table: string, key: Values): string {
+  return [table, ...Object.entries(key).map(([column, value]) => `${column} = ${literal(value)}`)].join(', ');
+}
+
+/** Two versions of a row side by side: a line for each column outside the key, under the row's name. */
+export function compareRows(
+  name: string,
+  key: Values,
+  left: Values | null,
+  right: Values | null,
+  absent = '(no row)',
+): string[][] {
+  const cell = (values: Values | null, column: string) => {
+    if (!values) return absent;
+    return Object.hasOwn(values, column) ? literal(values[column]) : '';
+  };
+  const columns = Object.keys(left ?? right ?? {}).filter((column) => !Object.hasOwn(key, column));
+  const lines = columns.map((column) => [column, cell(left, column), cell(right, column)]);
+  const whole = ['', left ? '(the row)' : absent, right ? '(the row)' : absent];
+  return (lines.length > 0 ? lines : [whole]).map((line, i) => [i === 0 ? name : '', ...line]);
+}

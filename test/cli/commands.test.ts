@@ -1,55 +1,10 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { DatabaseSync } from 'node:sqlite';
 import { expect, test } from 'vitest';
-import { useRelay } from '../stream/peer.ts';
 import { type Environment, follow, run } from './cli.ts';
+import { failure, SCHEMA, useMachines } from './machines.ts';
 
-const { relay, path } = useRelay();
-const SCHEMA = `
-  CREATE TABLE item (id INTEGER PRIMARY KEY, name TEXT UNIQUE, qty INTEGER, owner INTEGER, extra);
-  CREATE TABLE user (id INTEGER PRIMARY KEY);
-  CREATE TABLE cache (value);
-  INSERT INTO item (name, qty) VALUES ('bolt', 10);`;
-
-/** A machine with a key folder, and a place for a database whose path has a space and an accent. */
-function machine(extra: Environment = {}) {
-  const folder = join(path(), 'données locales');
-  mkdirSync(folder, { recursive: true });
-  const file = join(folder, 'app.db');
-  const env = { TIDEMARK_HOME: path(), TIDEMARK_API_KEY: relay().apiKey, ...extra };
-  const cli = (command: string, ...args: string[]) => run([command, file, ...args], env);
-  const json = async (command: string, ...args: string[]) => {
-    const { status, stdout } = await cli(command, ...args, '--json');
-    return { status, body: JSON.parse(stdout) };
-  };
-  function exec(sql: string): void {
-    using db = new DatabaseSync(file, { timeout: 10_000 });
-    db.exec(sql);
-  }
-  function items() {
-    using db = new DatabaseSync(file, { timeout: 10_000 });
-    return db.prepare('SELECT name, qty FROM item ORDER BY id').all();
-  }
-  return { file, env, cli, json, exec, items };
-}
-
-async function pair(...joinArguments: string[]) {
-  const [a, b] = [machine(), machine()];
-  a.exec(SCHEMA);
-  const settings = ['--counter', 'item.qty', '--local', 'cache', '--reference', 'item.owner=user'];
-  const init = await a.cli('init', '--relay', `${relay().url}/`, ...settings);
-  expect(init).toMatchObject({ status: 0, stderr: '' });
-  const { stdout: code } = await a.cli('invite');
-  expect(code).toMatch(/^tmi_\S+\n$/);
-  expect(await run(['join', b.file, '-', ...joinArguments], b.env, code)).toMatchObject({ status: 0, stderr: '' });
-  return { a, b, init };
-}
-
-const failure = (kind: string, status = 1) => ({
-  status,
-  body: { error: { kind, message: expect.any(String), hint: expect.any(String) } },
-});
+const { relay, path, machine, pair } = useMachines();
 
 test('two machines sync, see a conflict with its exact values, and settle it', async () => {
   const { a, b, init } = await pair();
@@ -89,10 +44,17 @@ test('a watcher takes and sends writes, and stops with an error when its device 
   expect(await Promise.all([first.closed, second.closed])).toEqual([0, 1]);
 });
 
-test('an ephemeral device outlives single commands, and retires when its watcher ends', async () => {
+test('an ephemeral device outlives single commands', async () => {
   const { a, b } = await pair('--ephemeral');
   expect((await b.cli('sync')).status).toBe(0);
-  const watcher = follow(['sync', b.file, '--watch'], b.env);
+  expect((await a.json('devices')).body).toHaveLength(2);
+});
+
+test('an ephemeral device that joins to watch sends its last writes, and retires', async () => {
+  const [a, b] = [machine(), machine()];
+  a.exec(SCHEMA);
+  await a.cli('init', '--relay', relay().url);
+  const watcher = follow(['join', b.file, (await a.cli('invite')).stdout, '--ephemeral', '--watch'], b.env);
   await watcher.next('"connected"');
   b.exec("INSERT INTO item (name) VALUES ('last words')");
   watcher.interrupt();
@@ -135,6 +97,7 @@ test.each([
   [['init', 'app.db']],
   [['conflicts', 'app.db', '--partial']],
   [['admin', 'whoami']],
+  [['migrate', 'app.db']],
 ])('the arguments %j are wrong usage', async (args) => {
   const { status, stdout } = await run([...args, '--json'], {});
   expect({ status, body: JSON.parse(stdout) }).toEqual(failure('usage', 2));

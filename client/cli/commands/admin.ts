@@ -179,12 +179,20 @@ export function addAdmin(program: Command, context: Context): void {
   addAccounts(admin, context, connect);
   addKeys(admin, context, connect);
   addStores(admin, context, connect);
-  subcommand(admin, 'ticket <name>', 'print a single-use ticket that creates one store', 'user-42 --expires 15m')
+  subcommand(
+    admin,
+    'ticket <name>',
+    'print a single-use ticket that creates or reseeds one store',
+    'user-42 --expires 15m',
+  )
+    .option('--store <id>', 'reseed this store, and create none')
     .option('--expires <duration>', 'how long it is good (default: 1h)', parseDuration)
     .addOption(new Option('--jurisdiction <name>', 'where the store is kept').choices(JURISDICTIONS))
-    .action(async (name, { expires, jurisdiction }) => {
-      const ticket = await (await connect()).createTicket({ name, ttlMs: expires, jurisdiction });
-      context.out.note(`It creates store ${ticket.store}, until ${moment(ticket.expiresAtMs)}:`);
+    .action(async (name, { store, expires, jurisdiction }) => {
+      const ticket = await (await connect()).createTicket({ name, store, ttlMs: expires, jurisdiction });
+      context.out.note(
+        `It ${store ? 'reseeds' : 'creates'} store ${ticket.store}, until ${moment(ticket.expiresAtMs)}:`,
+      );
       context.out.result(ticket, () => [ticket.ticket]);
     });
 }

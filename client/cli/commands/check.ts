@@ -11,7 +11,7 @@ interface SettingFlags {
   reference?: Record<string, string>;
 }
 
-/** The options that `check` tries out and `init` fixes for good. */
+/** The options that `check` tries out, `init` fixes for good and `migrate` adds to. */
 export const withSettings = (command: Command): Command =>
   command
     .option('--counter <table.column>', 'concurrent changes to this column add up (repeatable)', repeatable)
@@ -58,8 +58,8 @@ export function addCheck(program: Command, { out }: Context): void {
   const description = 'say how each table would sync, and change nothing';
   withSettings(define(program, 'check <db>', description, 'tidemark check app.db --local cache')).action(
     (path, flags) =>
-      withDatabase(path, 'read', (db, { check }) => {
-        const report = check(db, settingsOf(flags));
+      withDatabase(path, 'read', flags, (db, { check }, options) => {
+        const report = check(db, { ...settingsOf(flags), ...options });
         out.result(report, () => describeSchema(report, { inDetail: true }));
       }),
   );

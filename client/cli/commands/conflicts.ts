@@ -1,34 +1,26 @@
 import { type Command, Option } from 'commander';
 import { TidemarkError } from '../../../protocol/errors.ts';
-import type { Conflict, ConflictChange, Store, Values } from '../../index.ts';
+import type { Conflict, Store } from '../../index.ts';
 import { type Context, define } from '../context.ts';
 import { withStore } from '../database.ts';
 import type { Block, Output } from '../output.ts';
-import { count, literal, moment } from '../text.ts';
+import { compareRows, count, moment, nameRow } from '../text.ts';
 
 const MAX_LISTED_CHANGES = 20;
 const NEXT_SYNC = 'The next sync settles it for all replicas.';
 
-/** One row for each column outside the key. */
-function rowsOf({ table, operation, key, lost, kept }: ConflictChange): string[][] {
-  const where = Object.entries(key).map(([column, value]) => `${column} = ${literal(value)}`);
-  const columns = Object.keys(lost ?? {}).filter((column) => !Object.hasOwn(key, column) || operation === 'update');
-  const cell = (values: Values | null, column: string) => {
-    if (!values) return '(no row)';
-    return Object.hasOwn(values, column) ? literal(values[column]) : '';
-  };
-  const cells = columns.map((column) => [column, cell(lost, column), cell(kept, column)]);
-  const whole = ['', lost ? '(the row)' : '(no row)', kept ? '(the row)' : '(no row)'];
-  const name = `${operation} ${table}, ${where.join(', ')}`;
-  return (cells.length > 0 ? cells : [whole]).map((row, i) => [i === 0 ? name : '', ...row]);
-}
-
 function describe({ id, kind, reason, time, device, changes }: Conflict): Block[] {
+  const absent = kind === 'no-place' ? '(no place)' : undefined;
+  const rows = changes
+    .slice(0, MAX_LISTED_CHANGES)
+    .flatMap(({ table, operation, key, lost, kept }) =>
+      compareRows(`${operation} ${nameRow(table, key)}`, key, lost, kept, absent),
+    );
   const unlisted = changes.length - MAX_LISTED_CHANGES;
   return [
     `${id}  ${kind}${time ? `, written ${moment(Date.parse(time))}` : ''}${device ? ` by device ${device}` : ''}`,
     reason,
-    { head: ['CHANGE', 'COLUMN', 'LOST', 'KEPT'], rows: changes.slice(0, MAX_LISTED_CHANGES).flatMap(rowsOf) },
+    { head: ['CHANGE', 'COLUMN', 'LOST', 'KEPT'], rows },
     ...(unlisted > 0 ? [`… and ${count(unlisted, 'more change')}, which --json lists.`] : []),
     '',
   ];
@@ -46,11 +38,11 @@ export function addConflicts(program: Command, { out }: Context): void {
     .option('--retry <id>', 'apply the lost changes now')
     .option('--partial', 'with --retry: apply all of it that fits, and drop the rest')
     .addOption(new Option('--dismiss <id>', 'drop the lost changes').conflicts('retry'))
-    .action((path, { retry, partial, dismiss }) => {
+    .action((path, { retry, partial, dismiss, ...flags }) => {
       if (partial && retry === undefined) {
         throw new TidemarkError('usage', '--partial needs --retry ID.', { hint: 'See `tidemark conflicts --help`.' });
       }
-      return withStore(path, async (store) => {
+      return withStore(path, flags, async (store) => {
         if (retry !== undefined) {
           const retried = await store.retry(retry, { partial });
           out.result({ retried: retry, ...retried }, () => [

@@ -11,8 +11,8 @@ export function addInvite(program: Command, { out, signal }: Context): void {
     .option('--reusable', 'good for any number of devices, until it expires')
     .option('--expires <duration>', 'how long it is good (default: 24h)', parseDuration)
     .addOption(new Option('--recovery', 'make one more recovery code, which never expires').conflicts('expires'))
-    .action((path, { owner, reusable, expires, recovery }) =>
-      withStore(path, async (store) => {
+    .action((path, { owner, reusable, expires, recovery, ...flags }) =>
+      withStore(path, flags, async (store) => {
         const code = await store.invite({
           role: owner ? 'owner' : 'writer',
           reusable,
@@ -27,8 +27,8 @@ export function addInvite(program: Command, { out, signal }: Context): void {
 }
 
 export function addDevices(program: Command, { out, signal }: Context): void {
-  define(program, 'devices <db>', "list the store's members", 'tidemark devices app.db').action((path) =>
-    withStore(path, async (store) => {
+  define(program, 'devices <db>', "list the store's members", 'tidemark devices app.db').action((path, flags) =>
+    withStore(path, flags, async (store) => {
       const devices = await store.devices({ signal });
       const rows = devices.map(({ id, name, self, role, ephemeral, status, joinedAtMs }) => [
         id,
@@ -45,8 +45,8 @@ export function addDevices(program: Command, { out, signal }: Context): void {
 export function addRevoke(program: Command, { out, signal }: Context): void {
   const description = "remove a device, and rotate the store's key";
   define(program, 'revoke <db> <device>', description, 'tidemark revoke app.db 5be1a09c44d7f238').action(
-    (path, device) =>
-      withStore(path, async (store) => {
+    (path, device, flags) =>
+      withStore(path, flags, async (store) => {
         const revocation = await store.revoke(device, { signal });
         const { cancelledInvites, recoveryCode } = revocation;
         out.result(revocation, () => [

@@ -1,42 +1,40 @@
 import { existsSync, rmSync } from 'node:fs';
 import type { DatabaseSync } from 'node:sqlite';
-import { text } from 'node:stream/consumers';
 import { type Command, Option } from 'commander';
-import { TidemarkError } from '../../../protocol/errors.ts';
 import { JURISDICTIONS } from '../../../protocol/ids.ts';
 import { type Context, define, relayOption } from '../context.ts';
 import { withDatabase } from '../database.ts';
 import { withProgress } from '../progress.ts';
+import { credentialsOf, secretFrom, ticketOption } from '../secrets.ts';
 import { count } from '../text.ts';
 import { describeSchema, settingsOf, withSettings } from './check.ts';
+import { watch } from './sync.ts';
 
 const deviceNameOption = () =>
   new Option('--device-name <name>', "what the other members call this device (default: the host's name)");
-
-/** A secret given as `-` comes from standard input, which other users of the machine can't see as they can arguments. */
-async function secretFrom(argument: string, { signal }: Context): Promise<string> {
-  if (argument !== '-') return argument;
-  signal.addEventListener('abort', () => process.stdin.destroy());
-  return text(process.stdin).catch((cause) => {
-    throw new TidemarkError('aborted', 'Standard input was not read to its end.', { cause });
-  });
-}
 
 export function addInit(program: Command, context: Context): void {
   const example = 'TIDEMARK_API_KEY=… tidemark init app.db --relay https://relay.example.com --counter stock.qty';
   const command = define(program, 'init <db>', 'make a store from an existing database', example);
   withSettings(command.addOption(relayOption().makeOptionMandatory()))
-    .option('--ticket <ticket>', 'in place of an API key; - reads it from standard input')
+    .addOption(ticketOption())
     .option('--name <name>', "the store's name in its account, which the relay can read")
     .addOption(new Option('--jurisdiction <name>', 'where the store is kept').choices(JURISDICTIONS))
     .addOption(deviceNameOption())
     .action(async (path, flags) => {
-      const { relay, name, jurisdiction, deviceName } = flags;
-      const apiKey = process.env.TIDEMARK_API_KEY || process.env.TIDEMARK_ADMIN_KEY;
-      const ticket = flags.ticket && (await secretFrom(flags.ticket, context));
-      const options = { relay, apiKey, ticket, name, jurisdiction, deviceName, ...settingsOf(flags) };
-      await withDatabase(path, 'write', async (db, { create }) => {
-        const replica = await withProgress(context, (call) => create(db, { ...options, ...call }));
+      const { name, jurisdiction, deviceName } = flags;
+      const credentials = await credentialsOf(flags, context);
+      await withDatabase(path, 'write', flags, async (db, { create }, opening) => {
+        const options = {
+          relay: flags.relay,
+          name,
+          jurisdiction,
+          deviceName,
+          ...credentials,
+          ...settingsOf(flags),
+          ...opening,
+        };
+        await using replica = await withProgress(context, (call) => create(db, { ...options, ...call }));
         const { relay, store, device } = replica.status();
         const { recoveryCode } = replica;
         const report = replica.check();
@@ -68,12 +66,14 @@ export function addJoin(program: Command, context: Context): void {
     'tidemark join app.db tmi_AV3k…',
     'ssh laptop tidemark invite app.db | tidemark join app.db -',
   )
-    .option('--ephemeral', 'for a container: the device is retired when `sync --watch` ends, or after an idle day')
+    .option('--ephemeral', 'for a container: the device is retired when --watch ends, or after an idle day')
+    .option('--watch', 'then stay connected, as `sync --watch` does')
     .addOption(deviceNameOption())
-    .action(async (path, given, options) => {
+    .action(async (path, given, { ephemeral, deviceName, ...flags }) => {
       const code = await secretFrom(given, context);
       const isNew = !existsSync(path);
-      await withDatabase(path, 'create', async (db, { join }) => {
+      await withDatabase(path, 'create', flags, async (db, { join }, opening) => {
+        const options = { ephemeral, deviceName, ...opening };
         const replica = await withProgress(context, (call) => join(db, code, { ...options, ...call })).catch(
           (error) => {
             if (isNew) removeIfEmpty(db, path);
@@ -83,6 +83,22 @@ export function addJoin(program: Command, context: Context): void {
         const { connection: _, ...status } = replica.status();
         const tables = count(replica.check().tables.length, 'table');
         context.out.result(status, () => [`${path} is now a replica of store ${status.store}, with ${tables}.`]);
+        if (flags.watch) await watch(replica, context);
+        // Closing the store that joined would retire an ephemeral device before its first use.
+        else if (!ephemeral) await replica.close();
       });
     });
+}
+
+export function addDetach(program: Command, { out }: Context): void {
+  define(program, 'detach <db>', 'remove all of Tidemark from the file, and leave the data', 'tidemark detach app.db')
+    .option('--force', 'go ahead though writes are unsent; they stay in this file alone')
+    .action((path, flags) =>
+      withDatabase(path, 'write', flags, async (db, { detach }) => {
+        await detach(db, { force: flags.force });
+        out.result({ detached: path }, () => [
+          `${path} is an ordinary database again. Its device stays a member until it is revoked.`,
+        ]);
+      }),
+    );
 }

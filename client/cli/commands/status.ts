@@ -14,8 +14,8 @@ function describeClock(offsetMs: number | null): string {
 
 export function addStatus(program: Command, { out }: Context): void {
   define(program, 'status <db>', 'show where a replica stands; works offline', 'tidemark status app.db').action(
-    (path) =>
-      withStore(path, (store) => {
+    (path, flags) =>
+      withStore(path, flags, (store) => {
         // The connection is this command's own, and says nothing of a process that is syncing the file.
         const { connection: _, ...status } = store.status();
         const { ledger } = status;

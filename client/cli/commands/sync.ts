@@ -1,21 +1,21 @@
 import type { Command } from 'commander';
-import { TidemarkError } from '../../../protocol/errors.ts';
 import type { Connection, Refused, Store } from '../../index.ts';
+import { errorOf } from '../../sync/round.ts';
 import { type Context, define, stopped } from '../context.ts';
 import { withStore } from '../database.ts';
 import { withProgress } from '../progress.ts';
 import { count, duration } from '../text.ts';
 
-const errorOf = ({ kind, message, ...rest }: Refused) => new TidemarkError(kind, message, rest);
 const explained = ({ kind, message, hint }: Refused) => `(${kind}): ${message} ${hint}`;
 
 async function syncOnce(store: Store, context: Context): Promise<void> {
   const { out } = context;
-  const { push, pull } = await withProgress(context, (options) => store.sync(options));
+  const { push, pull, upkeep } = await withProgress(context, (options) => store.sync(options));
   const { conflicts, unsent, cursor } = store.status();
-  const report = { push, pull, conflicts, unsent, cursor };
+  const report = { push, pull, upkeep, conflicts, unsent, cursor };
   const moved = `Sent ${count(push.segments, 'segment')}, received ${count(pull.transactions, 'transaction')}.`;
   const [refused, alsoRefused] = [push, pull].filter((step) => step.status === 'refused');
+  if (upkeep) out.note(`Checkpoints were not kept up ${explained(upkeep)}`);
   if (!refused) {
     const advice = conflicts > 0 ? [`${count(conflicts, 'open conflict')}: see \`tidemark conflicts\`.`] : [];
     return out.result(report, () => [moved, ...advice]);
@@ -32,7 +32,7 @@ function describe(connection: Connection): string | undefined {
   return `Not connected ${explained(connection.error)} Next try in ${duration(connection.retryInMs)}.`;
 }
 
-async function watch(store: Store, { out, signal }: Context): Promise<void> {
+export async function watch(store: Store, { out, signal }: Context): Promise<void> {
   const tell = (event: string, fields: object, text: string | undefined) => {
     if (out.isJson || text)
       out.result({ event, ...fields }, () => [`${new Date().toTimeString().slice(0, 8)}  ${text}`]);
@@ -47,13 +47,14 @@ async function watch(store: Store, { out, signal }: Context): Promise<void> {
   store.on('renumber', (move) => tell('renumber', move, `Row ${move.from} of ${move.table} is now row ${move.to}.`));
   store.live();
   await Promise.race([stopped(signal), failed.promise]);
-  // This is the end of a container's life, so an ephemeral device sends its last writes and retires.
-  await store.close();
+  // The last writes go out if the relay is at hand. Otherwise they wait in the file, and Ctrl-C does not.
+  const { connection, unsent } = store.status();
+  await store.close({ flush: unsent > 0 && connection.state === 'connected' && !connection.paused });
 }
 
 export function addSync(program: Command, context: Context): void {
   const examples = ['tidemark sync app.db', 'tidemark sync app.db --watch'];
   define(program, 'sync <db>', "send this replica's writes, and take the others'", ...examples)
     .option('--watch', 'stay connected until Ctrl-C; with --json, print one line for each event')
-    .action((path, flags) => withStore(path, (store) => (flags.watch ? watch : syncOnce)(store, context)));
+    .action((path, flags) => withStore(path, flags, (store) => (flags.watch ? watch : syncOnce)(store, context)));
 }
