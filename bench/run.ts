@@ -58,10 +58,10 @@ function withCommonOptions(command: Command, repeats: number, timeoutSeconds: nu
     .option('--json', 'print the results as JSON');
 }
 
-function report(options: { json?: boolean }, results: object, text: string): void {
-  const { cpu, cores, platform, node } = machine;
-  const json = JSON.stringify({ machine, options, ...results }, null, 2);
-  console.log(options.json ? json : `${cores} cores of ${cpu}, ${platform}, Node ${node}\n${text}`);
+const HEADING = `${machine.cores} cores of ${machine.cpu}, ${machine.platform}, Node ${machine.node}`;
+
+function printJson(options: object, results: object): void {
+  console.log(JSON.stringify({ machine, options, ...results }, null, 2));
 }
 
 const program = new Command('npm run bench --');
@@ -81,7 +81,8 @@ withCommonOptions(program.command('compare', { isDefault: true }), 3, 120)
     const all = contenders(installed ? options.peers : [], options.drivers);
     const results = await compare(all, options);
     if (!installed) for (const name of options.peers) results.failures[name] = 'it could not be installed';
-    report(options, { versions: PEER_VERSIONS, ...results }, showSideBySide(results));
+    if (options.json) printJson(options, { versions: PEER_VERSIONS, ...results });
+    else console.log(`${HEADING}\n${showSideBySide(results)}`);
     if (all.some(({ name, kind }) => kind !== 'peer' && name in results.failures)) process.exitCode = 1;
   });
 
@@ -96,9 +97,13 @@ withCommonOptions(program.command('wide'), 1, 1800)
   .addHelpText('after', `\nScenarios:\n${catalogue.join('\n')}`)
   .action(async (names: string[], options) => {
     const scenarios: Record<string, ScenarioResult> = {};
-    for (const name of names.length > 0 ? names : Object.keys(SCENARIOS)) scenarios[name] = await survey(name, options);
-    const texts = Object.entries(scenarios).map(([name, result]) => showScenario(name, result));
-    report(options, { scenarios }, texts.join('\n\n'));
+    if (!options.json) console.log(HEADING);
+    for (const name of names.length > 0 ? names : Object.keys(SCENARIOS)) {
+      scenarios[name] = await survey(name, options);
+      // The whole list takes long, so each result shows as soon as it is known.
+      if (!options.json) console.log(`${showScenario(name, scenarios[name])}\n`);
+    }
+    if (options.json) printJson(options, { scenarios });
     if (Object.values(scenarios).some(({ failures }) => Object.keys(failures).length > 0)) process.exitCode = 1;
   });
 

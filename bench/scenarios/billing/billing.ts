@@ -25,7 +25,9 @@ export const billing = scenario({
     const inTurn = async (work: (replica: Replica) => Promise<unknown>) => {
       for (const replica of [writer, reader]) await work(replica);
     };
-    let from = 0;
+    // A replica's first segment also registers the replica, a cost that comes once and is left out.
+    await writer.write({ shape: 'inserts', count: 1 });
+    let from = 1;
 
     async function bill(name: string, changes: number, work: () => Promise<unknown>): Promise<Figure[]> {
       await inTurn((replica) => replica.sync());
@@ -33,9 +35,7 @@ export const billing = scenario({
       await relay.takeUsage();
       await work();
       const usage = await relay.takeUsage();
-      // A sync can end by writing a checkpoint, whose entry the cursor has yet to pass.
-      await writer.sync();
-      const entries = (await writer.status()).cursor - before;
+      const segments = (await writer.status()).cursor - before;
       await requireConverged([writer, reader]);
       from += changes;
       const dollars = Object.entries(PRICES).reduce(
@@ -43,9 +43,9 @@ export const billing = scenario({
         0,
       );
       return [
-        [`${name}: entries`, entries, ''],
+        [`${name}: segments`, segments, ''],
         [`${name}: rows written`, usage.rowsWritten, ''],
-        [`${name}: rows that appends write, per entry`, usage.appendRows / entries, '', { atMost: 2 }],
+        [`${name}: rows that appends write, per segment`, usage.appendRows / segments, '', { atMost: 2 }],
         [`${name}: requests`, usage.workerRequests + usage.objectRequests, ''],
         [`${name}: socket messages`, usage.socketMessages, ''],
         [`${name}: per million changes`, dollars / changes, '$'],

@@ -8,10 +8,8 @@ export type Billed = ReturnType<typeof zero>;
 /** `appendRows` is the part of `rowsWritten` that appends wrote. The rest is the alarm, and what it saves. */
 export type Usage = Billed & { appendRows: number };
 
-let billed = zero();
-let method = '';
-/** A cursor's counts are final only once it has been read, so they are added up at the end. */
-let statements: { method: string; cursor: { rowsWritten: number; rowsRead: number } }[] = [];
+let usage: Usage = { ...zero(), appendRows: 0 };
+let appending = false;
 
 /** Routes each call of one method of `owner` through `around`. */
 function wrap<Owner>(owner: Owner, name: keyof Owner, around: (call: () => never) => unknown): void {
@@ -26,11 +24,17 @@ export class StoreObject extends Unmetered {
     super(ctx, env);
     wrap(ctx.storage.sql, 'exec', (call) => {
       const cursor = call();
-      statements.push({ method, cursor });
+      const forAppend = appending;
+      // A cursor's counts are final only once it has been read, and only its own object may look at it.
+      queueMicrotask(() => {
+        usage.rowsWritten += cursor.rowsWritten;
+        usage.rowsRead += cursor.rowsRead;
+        if (forAppend) usage.appendRows += cursor.rowsWritten;
+      });
       return cursor;
     });
     wrap(ctx.storage, 'setAlarm', (call) => {
-      billed.rowsWritten++;
+      usage.rowsWritten++;
       return call();
     });
   }
@@ -39,27 +43,22 @@ export class StoreObject extends Unmetered {
 // Each call of a public method is a billed request, alarms too. Socket messages have a price of their own.
 for (const name of Object.getOwnPropertyNames(Unmetered.prototype).filter((name) => name !== 'constructor')) {
   wrap(Unmetered.prototype, name as keyof Unmetered, (call) => {
-    billed[name.startsWith('webSocket') ? 'socketMessages' : 'objectRequests']++;
-    method = name;
+    usage[name.startsWith('webSocket') ? 'socketMessages' : 'objectRequests']++;
+    appending = name === 'append' || name === 'webSocketMessage';
     return call();
   });
 }
 
 function takeUsage(): Usage {
-  const usage = { ...billed, appendRows: 0 };
-  for (const { method, cursor } of statements) {
-    usage.rowsWritten += cursor.rowsWritten;
-    usage.rowsRead += cursor.rowsRead;
-    if (method === 'append' || method === 'webSocketMessage') usage.appendRows += cursor.rowsWritten;
-  }
-  [billed, statements] = [zero(), []];
-  return usage;
+  const taken = usage;
+  usage = { ...zero(), appendRows: 0 };
+  return taken;
 }
 
 export default {
   fetch(...args: Parameters<typeof app.fetch>) {
     if (new URL(args[0].url).pathname === '/usage') return Response.json(takeUsage());
-    billed.workerRequests++;
+    usage.workerRequests++;
     return app.fetch(...args);
   },
 };
