@@ -15,8 +15,9 @@ function isInstalled([name, version]: [string, string]): boolean {
 /** Installs the peers unless the pinned versions are there. False if that fails. */
 export function installPeers(): boolean {
   if (Object.entries(PEER_VERSIONS).every(isInstalled)) return true;
-  // `npm run` names the root project in the environment, and the prefix overrides that.
   const folder = fileURLToPath(at('.'));
-  const flags = '--prefix . --no-audit --no-fund';
-  return spawnSync(`npm ci ${flags}`, { cwd: folder, shell: true, stdio: ['ignore', 2, 2] }).status === 0;
+  // `npm ci` refuses a lock file that lacks Turso's binaries for other platforms. This keeps to the lock file too.
+  // The prefix and the log level override what `npm run` passes down.
+  const flags = '--no-save --prefix . --loglevel warn --no-audit --no-fund';
+  return spawnSync(`npm install ${flags}`, { cwd: folder, shell: true, stdio: ['ignore', 2, 2] }).status === 0;
 }
