@@ -44,14 +44,16 @@ export function valueColumns(width: number): string[] {
 
 /**
  * The log has no constraint, because the outer statement's conflict clause would govern it, and its value columns
- * have no affinity, so they keep each storage class.
+ * have no affinity, so they keep each storage class. The frame is a table that stays empty: a view would be simpler, but
+ * drizzle-kit crashes on a view that it is told to skip.
  */
 export function createLog(db: Connection, width: number): void {
   db.exec(`
     CREATE TABLE _tidemark_log(id INTEGER PRIMARY KEY, kind, day, stamp, chance, ${valueColumns(width).join(', ')});
-    CREATE VIEW _tidemark_frame(edge) AS SELECT NULL WHERE 0;
-    CREATE TRIGGER _tidemark_frame_edge INSTEAD OF INSERT ON _tidemark_frame BEGIN
+    CREATE TABLE _tidemark_frame(edge);
+    CREATE TRIGGER _tidemark_frame_edge BEFORE INSERT ON _tidemark_frame BEGIN
       INSERT INTO _tidemark_log(kind) VALUES (${Logged.cut});
+      SELECT RAISE(IGNORE);
     END`);
 }
 
