@@ -8,6 +8,7 @@ Object.assign(process.env, {
   CLOUDFLARE_CF_FETCH_ENABLED: 'false',
 });
 
+const source = (entry: string) => `${import.meta.dirname}/client/${entry}.ts`;
 const timeouts = { testTimeout: 60_000, hookTimeout: 60_000 };
 
 export default defineConfig({
@@ -31,7 +32,16 @@ export default defineConfig({
         ],
         test: { name: 'relay', include: ['test/relay/**/*.test.ts'], setupFiles: ['test/relay/setup.ts'], ...timeouts },
       },
-      { test: { name: 'client', include: ['test/**/*.test.ts'], exclude: ['test/relay/**'], ...timeouts } },
+      {
+        // The examples import the package by its name, and get its source.
+        resolve: { alias: { 'tidemark/testing': source('testing'), tidemark: source('index') } },
+        test: {
+          name: 'client',
+          include: ['test/**/*.test.ts', 'examples/**/*.test.js'],
+          exclude: ['test/relay/**'],
+          ...timeouts,
+        },
+      },
     ],
   },
 });

@@ -52,6 +52,8 @@ test('verify finds a change that was not captured, and repairs it', async () => 
 
 test('a store that the relay lost is reseeded with a ticket, and checkpointed', async () => {
   const { a, b } = await pair();
+  // A reseed keeps the devices that its owner has heard of.
+  await a.cli('sync');
   const { store } = (await a.json('status')).body;
   const admin = (...args: string[]) => run(['admin', '--relay', relay().url, ...args], a.env);
   await admin('stores', 'delete', store);

@@ -25,6 +25,7 @@ export function addReseed(program: Command, context: Context): void {
         const { relay, store, cursor } = replica.status();
         context.out.result({ relay, store, cursor }, () => [
           `Store ${store} is reseeded from ${path}. The other replicas follow when they sync.`,
+          'A device that joined after this file last synced needs a new invite.',
         ]);
       });
     });

@@ -1,0 +1,4 @@
+CREATE TABLE `task` (
+	`id` integer PRIMARY KEY AUTOINCREMENT NOT NULL,
+	`title` text NOT NULL
+);

@@ -1,0 +1,1 @@
+ALTER TABLE `task` ADD `done` integer DEFAULT false NOT NULL;
