@@ -5,6 +5,7 @@ import { holds } from './holds.ts';
 import { idle } from './idle.ts';
 import { REBASES } from './rebase.ts';
 import type { Scenario } from './scenario.ts';
+import { SIZES } from './sizes.ts';
 import { tinySegments } from './tiny-segments.ts';
 import { upkeep } from './upkeep.ts';
 import { WORKLOADS } from './workloads.ts';
@@ -15,6 +16,7 @@ export const SCENARIOS: Record<string, Scenario> = {
   'tiny-segments': tinySegments,
   ...WRITER_SCENARIOS,
   growth,
+  ...SIZES,
   idle,
   holds,
   billing,

@@ -119,10 +119,11 @@ export class Rebase {
   }
 
   /** The last part of a large transaction has arrived. `parts` gives all of them in order, one in memory at a time. */
-  applyRun(parts: () => Iterable<Transaction>, arrival: Arrival): void {
+  applyRun(parts: () => Iterable<Transaction>, arrival: Arrival, { localSeq: last, part = 0 }: Transaction): void {
     const pendings = this.#pendings;
     const own = arrival.replica === this.#context.state.replica;
-    if (own && Iterator.from(parts()).every(({ localSeq }) => pendings.get(localSeq)?.state === 'written')) {
+    const run = own ? Array.from({ length: part + 1 }, (_, i) => pendings.get(last - i) as Pending) : [];
+    if (own && run.every(({ state }) => state === 'written')) {
       for (const part of parts()) this.echo(part, arrival);
       return;
     }
@@ -151,7 +152,7 @@ export class Rebase {
       for (const part of parts()) this.apply(part, arrival, refusal);
     }
     this.#db.run('RELEASE _tidemark_run');
-    if (own) for (const { localSeq } of parts()) pendings.remove(pendings.get(localSeq) as Pending);
+    for (const pending of run) pendings.remove(pending);
   }
 
   /** The tables have been replaced by the stream's state, without this transaction. It is replayed like a rewound one. */

@@ -186,7 +186,7 @@ function applyPart(
     ? Array.from({ length: part + 1 }, (_, i) => header.replicaSeq - part + i)
     : stagedIds(db, arrival.origin);
   const load = (id: number) => (echo ? outbox.open(id) : decodeBody(stagedPlaintext(db, id), names)).transactions[0];
-  rebase.applyRun(() => ids.values().map(load), arrival);
+  rebase.applyRun(() => ids.values().map(load), arrival, fresh[0]);
   dropStaged(db, arrival.origin);
   if (echo) for (const id of ids) outbox.remove(id);
 }

@@ -12,7 +12,9 @@ const BATCH_BYTES = 1 << 20;
 
 /** A larger transaction than either of these is read, sent and stored in parts, so that memory stays bounded. */
 const PART_CAPTURES = 20_000;
-const PART_BYTES = 4 << 20;
+const FIRST_PART_BYTES = 2 << 20;
+/** Small enough to travel inside its segment, with no chunk to upload. */
+const PART_BYTES = 768 << 10;
 
 /** How many log rows on each side of a part's end are searched for captures of one row. */
 const SEAM_ROWS = 32;
@@ -78,7 +80,7 @@ export class LogReader {
         runs.push(run);
         runBytes = 0;
       } else if (
-        (run.length >= PART_CAPTURES || runBytes >= PART_BYTES) &&
+        (run.length >= PART_CAPTURES || runBytes >= (continuing ? PART_BYTES : FIRST_PART_BYTES)) &&
         ENDS_A_WRITE.includes(kindOf(run[run.length - 1]))
       ) {
         // A part is alone in its segment.

@@ -26,13 +26,13 @@ const BOOKKEEPING = [
   'origin, basis, plaintext FROM {}._tidemark_staged',
 ];
 
-/** How many times over a checkpoint has been earned: replaying the backlog costs about as much as loading half the file. */
+/** How many times over a checkpoint has been earned: past this, replaying the backlog takes longer than loading the file. */
 export function checkpointDebt({ db }: Engine): number {
   const { backlog } = readState(db);
   if (backlog < MIN_BACKLOG_BYTES) return 0;
   return (
     backlog /
-    Math.max(MIN_BACKLOG_BYTES, ((db.pragma('page_count') - db.pragma('freelist_count')) * db.pragma('page_size')) / 2)
+    Math.max(MIN_BACKLOG_BYTES, (db.pragma('page_count') - db.pragma('freelist_count')) * db.pragma('page_size'))
   );
 }
 

@@ -9,5 +9,9 @@ if (Number.parseInt(process.versions.node, 10) < OLDEST_NODE) {
   else console.error(`${message}\n${hint}`);
   process.exitCode = 1;
 } else {
-  import('./main.ts').then(({ main }) => main(process.argv.slice(2)));
+  import('./main.ts').then(({ main }) => {
+    // On a long job V8 would grow its young generation to 128 MB, all of it garbage.
+    process.getBuiltinModule('node:v8').setFlagsFromString('--semi-space-growth-factor=1');
+    return main(process.argv.slice(2));
+  });
 }

@@ -8,7 +8,7 @@ import type { Unpacked } from '../stream/segment.ts';
 import { clockMs } from './clock.ts';
 import { decodeBody, decodeChanges, encodeBody, encodeChanges } from './codec.ts';
 import { hasPlace } from './place.ts';
-import { type Change, type Transaction, withoutBirths } from './transaction.ts';
+import { type Change, isPart, type Transaction, withoutBirths } from './transaction.ts';
 
 export const OUTBOX_TABLES = {
   _tidemark_outbox: `(replicaSeq INTEGER PRIMARY KEY, hash TEXT, prevHash TEXT, basis INT, settles TEXT, changes INT,
@@ -16,7 +16,7 @@ export const OUTBOX_TABLES = {
 };
 
 /** How many bytes of plaintext stay decoded in memory. */
-const CACHE_BYTES = 16 << 20;
+const CACHE_BYTES = 8 << 20;
 
 type Fields = Pick<SegmentFields, 'replica' | 'replicaSeq' | 'prevHash' | 'basis' | 'cursor'>;
 
@@ -82,7 +82,9 @@ export class Outbox {
       undo,
     ];
     this.#db.run('INSERT INTO _tidemark_outbox VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)', values);
-    this.#remember(fields.replicaSeq, sealed, plaintext.length + undo.length);
+    // Echoes come oldest first, so a full cache keeps what it has.
+    const weight = plaintext.length + undo.length;
+    if (this.#cachedBytes + weight <= CACHE_BYTES) this.#remember(fields.replicaSeq, sealed, weight);
     return hash;
   }
 
@@ -150,9 +152,10 @@ export class Outbox {
   }
 
   #remember(replicaSeq: number, sealed: Sealed, bytes: number): void {
-    this.#forget(replicaSeq);
+    // The parts of a large transaction are read in order, and holding on to them would only grow the heap.
+    const room = isPart(sealed.transactions[0]) ? 0 : CACHE_BYTES;
     for (const oldest of this.#cache.keys()) {
-      if (this.#cachedBytes + bytes <= CACHE_BYTES) break;
+      if (this.#cachedBytes + bytes <= room) break;
       this.#forget(oldest);
     }
     this.#cache.set(replicaSeq, { sealed, bytes });

@@ -16,7 +16,7 @@ import { headerOf, nameOf, openBody, requireSizes, type SegmentHeader } from './
 import type { Trail } from './trail.ts';
 
 /** One call stops once it holds this much plaintext. */
-const PLAINTEXT_BUDGET_BYTES = 64 * 1024 * 1024;
+const PLAINTEXT_BUDGET_BYTES = 8 * 1024 * 1024;
 /** The refusals that blame one entry's bytes, and so explain a wrong running hash without casting doubt on the order. */
 const DAMAGE: readonly ErrorKind[] = ['malformed', 'too-large', 'newer-format', 'bad-signature'];
 
