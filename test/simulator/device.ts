@@ -34,6 +34,7 @@ export class Device {
   connect() {
     const db = DRIVERS[this.driver](this.path);
     db.function('julianday', () => this.options.now() / DAY_MS + UNIX_EPOCH_DAY);
+    db.function('random', () => this.#world.random(8).readBigInt64BE());
     db.exec(`PRAGMA foreign_keys = ON; PRAGMA recursive_triggers = ${this.#world.schema.recursive}`);
     return db;
   }
