@@ -1,5 +1,6 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { pruneConflicts } from '../conflicts/table.ts';
+import { applyBackfill } from '../migrate/backfill.ts';
 import { judgeMigration, type Migration, type Verdict } from '../migrate/migration.ts';
 import type { Session } from '../replica/session.ts';
 import { addMembers, schemaAilment, updateEnrolled } from '../replica/state.ts';
@@ -155,18 +156,17 @@ function applyMigration(
   const [transaction] = fresh;
   const migration = transaction.migration as Migration;
   if (!verdict) {
-    // The rows that only its author had when it migrated still get what the tool gave them.
-    const changes = migration.ordinary
-      ? transaction.changes
-      : transaction.changes.filter(({ own, after }) => own && after);
-    first.rebase.apply({ ...transaction, changes }, arrival);
+    applyBackfill(first, transaction, arrival, first.store, true);
     return first;
   }
   first.state.partialSeq ||= reshaper || verdict.definition.layout === first.names.layout ? 0 : arrival.seq - 1;
-  const adopted = first.reopen(() => updateEnrolled(first.db, { store: verdict.definition }));
+  const adopted = first.reopen(() =>
+    updateEnrolled(first.db, { store: { ...verdict.definition, basis: arrival.basis } }),
+  );
   const session = reshaper?.before(adopted, verdict, migration, arrival) ?? adopted;
   // Its changes are in the new layout, which may only now have places for them.
-  session.rebase.apply(opened(session, entry).transactions[0], { ...arrival, relaxed: !verdict.additive });
+  const [placed] = opened(session, entry).transactions;
+  applyBackfill(session, placed, { ...arrival, relaxed: !verdict.additive }, first.store, false);
   return reshaper?.after(session, verdict, arrival) ?? session;
 }
 

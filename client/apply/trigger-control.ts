@@ -46,17 +46,19 @@ export class TriggerControl {
     );
 
     removeStandIns(db);
+    // A TEMP trigger cannot be dropped once another connection has renamed or dropped its table, so names are not reused.
+    const batch = db.row('SELECT max(rowid) FROM sqlite_temp_master')?.[0] ?? 0;
     const statements = [
       'CREATE TEMP TRIGGER _tidemark_mute BEFORE INSERT ON main._tidemark_log BEGIN SELECT RAISE(IGNORE); END',
     ];
     for (const { id, name } of new Set(schema.triggers.flatMap((trigger) => trigger.writes))) {
       for (const event of ['INSERT', 'UPDATE', 'DELETE']) {
-        statements.push(`CREATE TEMP TRIGGER _tidemark_mute_${id}_${event} BEFORE ${event} ON main.${quote(name)}
+        statements.push(`CREATE TEMP TRIGGER _tidemark_mute_${batch}_${id}_${event} BEFORE ${event} ON main.${quote(name)}
           WHEN _tidemark_nested(${id}) BEGIN SELECT RAISE(IGNORE); END`);
       }
     }
     schema.triggers.forEach((trigger, i) => {
-      if (trigger.on && trigger.raises.length > 0) statements.push(standIn(trigger, trigger.on, i));
+      if (trigger.on && trigger.raises.length > 0) statements.push(standIn(trigger, trigger.on, `${batch}_${i}`));
     });
     db.exec(statements.join(';\n'));
   }
@@ -106,16 +108,16 @@ export class TriggerControl {
 /** Drops the TEMP triggers of this connection. */
 export function removeStandIns(db: Connection): void {
   for (const { name } of db.all<{ name: string }>("SELECT name FROM sqlite_temp_master WHERE type = 'trigger'")) {
-    if (isOurs({ name })) db.exec(`DROP TRIGGER temp.${quote(name)}`);
+    if (isOurs({ name })) db.exec(`DROP TRIGGER IF EXISTS temp.${quote(name)}`);
   }
 }
 
 /** The guard, raising only while it judges, and then only with ABORT: ROLLBACK would end the engine's transaction. */
-function standIn({ sql, name, afterName, raises, judges }: Trigger, table: Table, position: number): string {
+function standIn({ sql, name, afterName, raises, judges }: Trigger, table: Table, suffix: string): string {
   const body = raises.reduceRight((text, { start, end, message }) => {
     const refusal = literal(`${GUARD_MESSAGE}${name} refused it${message === null ? '' : `: ${message}`}`);
     const raise = judges ? `CASE WHEN _tidemark_judging(${table.id}) THEN RAISE(ABORT, ${refusal}) END` : 'NULL';
     return text.slice(0, start) + raise + text.slice(end);
   }, sql);
-  return `CREATE TEMP TRIGGER _tidemark_guard_${position} ${body.slice(afterName)}`;
+  return `CREATE TEMP TRIGGER _tidemark_guard_${suffix} ${body.slice(afterName)}`;
 }

@@ -11,7 +11,9 @@ import { lastLogId, valueColumns, WIDTH_SHIFT } from './log.ts';
 
 const UNFRAME = 'DROP TRIGGER IF EXISTS temp._tidemark_stamp; DROP TRIGGER IF EXISTS temp._tidemark_stamp_wide';
 const ID_BITS = 32n;
-export const MAX_TAG = 2 ** 31 - 1;
+export const MAX_TAG = 2 ** 31 - 2;
+/** What a migration tool writes has a tag of its own, so that any process can tell it after a crash. */
+export const TOOL_TAG = MAX_TAG + 1;
 
 /** The tag in a framed capture's stamp, which is negative; 0 for an unframed one, whose stamp is total_changes(). */
 export function tagOf(stamp: bigint): number {
@@ -29,6 +31,7 @@ export class Framer {
   readonly #install: string;
   #tag: number;
   #advance = false;
+  #tool = false;
   #closed = false;
 
   constructor(handle: Driver, observer: Connection, width: number, tag: number, onWrite: () => void) {
@@ -36,14 +39,14 @@ export class Framer {
     this.#tag = tag;
     let committed = 0n;
     handle.function('_tidemark_stamp', () => {
-      if (this.#advance) this.nextTag();
+      if (this.#advance) this.#nextTag();
       onWrite();
       try {
         if (!this.#closed) committed = BigInt.asUintN(Number(ID_BITS), lastLogId(observer));
       } catch {
         // A write must not fail here. The old stamp can only join two transactions, never tear one.
       }
-      return -((BigInt(this.#tag) << ID_BITS) | committed);
+      return -((BigInt(this.#tool ? TOOL_TAG : this.#tag) << ID_BITS) | committed);
     });
     // Stamping a row before it is written is cheaper, but cannot copy the columns that a later migration adds to the log.
     const values = valueColumns(width);
@@ -78,11 +81,14 @@ export class Framer {
     return this.#tag;
   }
 
-  /** Between transactions: gives the next commits a new tag, and returns it. */
-  nextTag(): number {
+  /** Between transactions: says whether the next commits are a migration tool's. */
+  markTool(tool: boolean): void {
+    this.#tool = tool;
+  }
+
+  #nextTag(): void {
     this.#tag = (this.#tag % MAX_TAG) + 1;
     this.#advance = false;
-    return this.#tag;
   }
 
   close(): void {

@@ -1,7 +1,7 @@
 import { originById } from '../apply/ledger.ts';
 import { narrow } from '../apply/renumberings.ts';
 import { isLoose, type Table } from '../schema/table.ts';
-import { clockMs } from '../seal/clock.ts';
+import { clockMs, isBackfill } from '../seal/clock.ts';
 import { type Cells, withoutBirths } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { RawText } from '../sqlite/value.ts';
@@ -51,7 +51,7 @@ export function present(db: Connection, row: ConflictRow): Conflict {
     };
   });
   const deviceOf = (id: number) => originById(db, id)?.device ?? null;
-  const time = clock > 0 ? new Date(clockMs(clock)).toISOString() : null;
+  const time = clock > 0 && !isBackfill(clock) ? new Date(clockMs(clock)).toISOString() : null;
   return { id, kind, reason, seq, time, device: deviceOf(origin), otherDevice: deviceOf(otherOrigin), changes };
 }
 

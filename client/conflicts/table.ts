@@ -1,6 +1,7 @@
 import type { Loss, Plan } from '../apply/plan.ts';
 import type { Names } from '../schema/names.ts';
 import type { Table } from '../schema/table.ts';
+import { isBackfill } from '../seal/clock.ts';
 import { decodeChanges, encodeChanges } from '../seal/codec.ts';
 import { Birth, type Cells, type Change, type Transaction, transactionId } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
@@ -86,6 +87,8 @@ export function addLosses(db: Connection, { id, seq, layout }: Place, losses: Lo
   // An id goes by the change, so that a replica that lacks some of the tables gives the same ids.
   const counts: number[] = [];
   losses.forEach(({ kind, index, loser, winnerOrigin, table, before, after, kept }) => {
+    // Nobody wrote what a migration tool did, so nobody misses it.
+    if (kind !== 'no-place' && isBackfill(loser.clock)) return;
     counts[index] = (counts[index] ?? 0) + 1;
     const row = {
       ...loser,

@@ -3,32 +3,24 @@
  * a read transaction holds the file as it was, so that what the tool did can be worked out afterwards, offline.
  */
 import { isDeepStrictEqual } from 'node:util';
-import { Pendings } from '../apply/pending.ts';
-import { Rows } from '../apply/rows.ts';
-import { stampsOf } from '../capture/frame.ts';
-import { dropStamped, loggedTables } from '../capture/log.ts';
-import { LogReader } from '../capture/reader.ts';
+import { loggedTables } from '../capture/log.ts';
 import { isCaptureTrigger } from '../capture/triggers.ts';
 import type { Engine } from '../replica/engine.ts';
-import { stopCapture } from '../replica/install.ts';
 import type { Session } from '../replica/session.ts';
-import { type Enrolled, readEnrolled } from '../replica/state.ts';
-import { generationOf, readJournal } from '../schema/journal.ts';
-import { listObjects } from '../schema/objects.ts';
+import { isUnrecorded, type State } from '../replica/state.ts';
+import { listObjects, PREFIX } from '../schema/objects.ts';
 import { type Settings, withDefaults } from '../schema/settings.ts';
 import { shapeOf } from '../schema/shape.ts';
 import type { Table } from '../schema/table.ts';
-import { Outbox } from '../seal/outbox.ts';
-import { seal } from '../seal/sealer.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { type Driver, inTransaction } from '../sqlite/handle.ts';
-import { tokenize } from '../sqlite/sql.ts';
-import { foldCase, type Row } from '../sqlite/value.ts';
-import { sleep } from '../stream/index.ts';
-import { tryLock } from './lock.ts';
-import { recordChange } from './record.ts';
-
-const LOCK_POLL_MS = 20;
+import { foldCase } from '../sqlite/value.ts';
+import { sealBystanders } from './bystanders.ts';
+import { waitForLock } from './lock.ts';
+import { withSettings } from './migration.ts';
+import { generationIn, hasUnrecordedRuns, recordChange } from './record.ts';
+import { type Alteration, watchStatements } from './statements.ts';
+import { postWitnesses } from './witness.ts';
 
 /** The settings are added to the store's, for the tables and columns that the migration brings. */
 export interface MigrateOptions extends Partial<Settings> {
@@ -43,158 +35,116 @@ export interface Migrated<T> {
   result: T;
 }
 
+/** The file as the tool finds it. */
+interface Start {
+  generation: number;
+  /** Undefined after a change that nobody recorded: only the relay knows what was there before that. */
+  known?: Pick<Session, 'schema' | 'definition'>;
+}
+
+interface Run {
+  earlier: Connection;
+  settings: Settings;
+  alterations: Alteration[];
+  external: boolean;
+  /** True if any connection but the application's handle has committed since the tool began. */
+  hadCompany(): boolean;
+}
+
 export async function migrate<T>(engine: Engine, run: () => T, options: MigrateOptions): Promise<Migrated<Awaited<T>>> {
   const { db, environment } = engine;
+  const { handle } = environment;
   const { external = false, signal, ...given } = options;
   const settings = withDefaults({ journals: [], ...given });
-  let lock = tryLock(db);
-  for (; !lock; lock = tryLock(db)) await sleep(LOCK_POLL_MS, signal);
+  const lock = await waitForLock(db, engine.signalOf({ signal }));
   let earlier: Connection | undefined;
   try {
-    earlier = environment.connect(db.path);
-    const snapshot = earlier;
-    const begun = await engine.transact(
-      (state, open) => {
-        // After a change that nobody recorded, or a migration that was killed, only the relay knows what was there before.
-        const trusted = !state.migrating && state.schema !== 'confirmed' && engine.replica.schemaChanges.length === 0;
-        state.migrating = 1;
-        if (!trusted) return undefined;
-        const session = open();
-        session.sealAll();
-        snapshot.exec('BEGIN; SELECT 1 FROM sqlite_master');
-        return { session, generation: generationNow(db), dataVersion: db.pragma('data_version') };
-      },
-      { signal, migrating: true },
-    );
-    if (external) await engine.transact(() => stopCapture(db), { migrating: true });
-    const tag = await environment.whenFree(() => engine.framer.nextTag());
-    const outcome = await Promise.try(() => unblockingDrops(environment.handle, run)).then(
-      (result) => ({ result }),
-      (error) => ({ error }),
-    );
-    if ('error' in outcome && inTransaction(environment.handle)) environment.handle.exec('ROLLBACK');
-    engine.framer.nextTag();
-    const changed = await engine.transact(
-      (state, open) => {
-        state.migrating = 0;
-        if (!begun) {
-          state.schema = 'confirmed';
-          return engine.replica.schemaChanges.length > 0;
-        }
-        const { session, generation, dataVersion } = begun;
-        const { definition } = session;
-        const unchanged = engine.replica.schemaChanges.length === 0 && generationNow(db) === generation;
-        if (unchanged && !addsTo(definition.settings, settings)) return false;
-
-        const logged = new Set(loggedTables(db));
-        const [was, now] = [shapeOf(definition), shapeOf({ ...definition, objects: listObjects(db) })];
-        const captured = new Set(
-          listObjects(db)
-            .filter(isCaptureTrigger)
-            .map(({ table }) => table),
-        );
-        const quiet = db.pragma('data_version') === dataVersion;
-        const skips = ({ id, name }: Table) =>
-          quiet ||
-          (captured.has(name) &&
-            !logged.has(id) &&
-            isDeepStrictEqual(was.get(foldCase(name)), now.get(foldCase(name))));
-        dropStamped(db, ...stampsOf(tag));
-        const sealed = sealOthers(engine, session, state);
-        return recordChange({
-          db,
-          state,
-          open,
-          earlier: snapshot,
-          schema: session.schema,
-          ordinary: false,
-          settings,
-          skips,
-          excludes: ({ name }) => sealed.has(name),
-        });
-      },
-      { migrating: true },
-    );
-    if ('error' in outcome) throw outcome.error;
-    return { changed, result: outcome.result };
+    const snapshot = await environment.whenFree(() => environment.connect(db.path), signal);
+    earlier = snapshot;
+    const start = await engine.transact((state, open) => begin(engine, state, open, snapshot, external), {
+      signal,
+      migrating: true,
+    });
+    const version = await environment.whenFree(() => dataVersion(handle));
+    const alterations: Alteration[] = [];
+    engine.framer.markTool(true);
+    const [outcome] = await Promise.allSettled([watchStatements(handle, db, alterations, run)]);
+    if (outcome.status === 'rejected' && inTransaction(handle)) handle.exec('ROLLBACK');
+    engine.framer.markTool(false);
+    const recording = {
+      earlier: snapshot,
+      settings,
+      alterations,
+      external,
+      hadCompany: () => dataVersion(handle) !== version,
+    };
+    const changed = await engine.transact((state, open) => finish(engine, state, open, start, recording), {
+      migrating: true,
+    });
+    if (outcome.status === 'rejected') throw outcome.reason;
+    return { changed, result: outcome.value };
   } finally {
     earlier?.close();
     lock.close();
   }
 }
 
-function generationNow(db: Connection): number {
-  return generationOf(readJournal(db, listObjects(db), (readEnrolled(db) as Enrolled).definition.settings));
+function begin(engine: Engine, state: State, open: () => Session, earlier: Connection, external: boolean): Start {
+  const { db, replica } = engine;
+  const intact = replica.schemaChanges.length === 0;
+  if (state.migrating && (!intact || hasUnrecordedRuns(db))) state.schema = 'interrupted';
+  state.migrating = 1;
+  const known = intact && !isUnrecorded(state) ? open() : undefined;
+  if (known) {
+    known.sealAll();
+    earlier.exec('BEGIN; SELECT 1 FROM sqlite_master');
+  }
+  if (external) postWitnesses(db, replica.schema.tables);
+  return { known, generation: generationIn(db) };
 }
 
-function addsTo(held: Settings, given: Settings): boolean {
-  const lists = ['counters', 'local', 'journals'] as const;
-  return (
-    lists.some((list) => given[list].some((name) => !held[list].includes(name))) ||
-    Object.keys(given.references).some((name) => !(name in held.references))
-  );
+/** Returns whether the schema or the journal changed. */
+function finish(
+  engine: Engine,
+  state: State,
+  open: (change?: () => void) => Session,
+  { known, generation }: Start,
+  run: Run,
+): boolean {
+  const { db, replica } = engine;
+  state.migrating = 0;
+  const advanced = generationIn(db) !== generation;
+  if (!known) {
+    if (advanced || state.schema !== 'interrupted') state.schema = advanced ? 'interrupted' : 'confirmed';
+    return advanced || replica.schemaChanges.length > 0;
+  }
+  const { definition, schema } = known;
+  const sameSettings = isDeepStrictEqual(withSettings(definition.settings, run.settings), definition.settings);
+  if (!run.external && !advanced && sameSettings && replica.schemaChanges.length === 0) return false;
+
+  const objects = listObjects(db);
+  const triggers = objects.filter(isCaptureTrigger);
+  const isWatched = ({ id }: Table) => triggers.some(({ name }) => name.startsWith(`${PREFIX}${id}_`));
+  const logged = new Set(loggedTables(db));
+  const [was, now] = [shapeOf(definition), shapeOf({ ...definition, objects })];
+  const isUntouched = (table: Table) =>
+    isWatched(table) &&
+    !logged.has(table.id) &&
+    isDeepStrictEqual(was.get(foldCase(table.name)), now.get(foldCase(table.name)));
+  const { effects, witnessed } = sealBystanders(engine, schema, state);
+  return recordChange({
+    ...run,
+    db,
+    state,
+    open,
+    schema,
+    ordinary: false,
+    bystanders: effects,
+    skips: isUntouched,
+    doubts: (old) => old !== undefined && (run.external ? witnessed : run.hadCompany() && !isWatched(old)),
+  });
 }
 
-/** Seals what other connections wrote while the tool ran, which is in the old layout. Returns the names of their rows. */
-function sealOthers(engine: Engine, { schema, names, nowMs, newId }: Session, state: Session['state']): Set<string> {
-  const { db } = engine;
-  const exists = (table: Table, row: Row) => {
-    const now = engine.replica.schema.byId.get(table.id);
-    return (
-      !now || `${now.key}` !== `${table.key}` || table.key.length === 0 || new Rows(db, now).read(row) !== undefined
-    );
-  };
-  const reader = new LogReader(db, schema.byId, exists);
-  const outbox = new Outbox(db, names, () => engine.member);
-  const context = { state, names, outbox, pendings: new Pendings(db, names, outbox), nowMs, newId };
-  const sealed = new Set<string>();
-  for (let part = 0, drained = false; !drained; ) {
-    const batch = reader.take(part);
-    for (const { captures } of batch.commits) for (const { name } of captures) sealed.add(name);
-    seal(batch.commits, context);
-    part = batch.commits[0]?.more ? part + 1 : 0;
-    drained = batch.drained;
-  }
-  return sealed;
-}
-
-/** SQLite refuses to drop a column that a trigger names, so the table's capture triggers go just before such a statement. */
-async function unblockingDrops<T>(handle: Driver, run: () => T): Promise<Awaited<T>> {
-  const { exec, prepare } = handle;
-  const unblock = (sql: unknown) => {
-    if (typeof sql !== 'string' || !/\balter\b/i.test(sql)) return;
-    const tokens = tokenize(sql);
-    const tables = tokens.flatMap(({ text }, i) =>
-      text === 'drop' && tokens.slice(Math.max(0, i - 5), i).some((token) => token.text === 'alter')
-        ? tokens[i - 1].name
-        : [],
-    );
-    if (tables.length === 0) return;
-    const triggers = prepare
-      .call(handle, "SELECT name || ' ' || tbl_name FROM main.sqlite_master WHERE type = 'trigger'")
-      .all()
-      .map((row) => /^(\S+) (.*)$/s.exec(Object.values(row as object)[0]) ?? [])
-      .map(([, name = '', table = '']) => ({ name, table: foldCase(table) }))
-      .filter(isCaptureTrigger);
-    // The same text may first rename the table, which hides which one it is.
-    const renames = tokens.some(({ text }) => text === 'rename');
-    for (const { name, table } of triggers)
-      if (renames || tables.includes(table)) exec.call(handle, `DROP TRIGGER main.${name}`);
-  };
-  const own = Object.getOwnPropertyDescriptors(handle);
-  for (const [name, method] of Object.entries({ exec, prepare })) {
-    const value = (sql: string, ...rest: unknown[]) => {
-      unblock(sql);
-      return Reflect.apply(method, handle, [sql, ...rest]);
-    };
-    Object.defineProperty(handle, name, { value, configurable: true, writable: true });
-  }
-  try {
-    return await run();
-  } finally {
-    for (const name of ['exec', 'prepare']) {
-      if (own[name]) Object.defineProperty(handle, name, own[name]);
-      else Reflect.deleteProperty(handle, name);
-    }
-  }
+function dataVersion(handle: Driver): number {
+  return Number(Object.values(handle.prepare('PRAGMA data_version').get() as object)[0]);
 }

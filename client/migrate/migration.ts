@@ -20,6 +20,8 @@ export interface Migration {
   replaced: string[];
   /** For each such table or dropped one without a key, by its old name, the names of the rows that its author had. */
   seen: Record<string, string[]>;
+  /** By table, case folded, the columns in which its changes may include other processes' writes that capture missed. */
+  doubted: Record<string, string[]>;
 }
 
 export interface Verdict {
@@ -46,7 +48,7 @@ function judge(current: Definition, { from, to, renames, replaced }: Migration, 
   if (!follows && toGeneration <= generation) {
     const isPast = toGeneration < generation || current.lineage.some(({ layout }) => layout === to.layout);
     // Without a journal to tell which is newer, only one that builds on what the store has can stand.
-    if (isPast || to.layout === current.layout || !isAdditive(held, before)) return null;
+    if (isPast || to.layout === current.layout || !(isAdditive(held, before) || isAdditive(after, held))) return null;
   }
 
   const applied = renames.filter(({ table, column, to: name }) => {

@@ -5,25 +5,34 @@ import { addUnsent, withExpected } from '../reconcile/expected.ts';
 import type { Mirror } from '../reconcile/mirror.ts';
 import type { Engine } from '../replica/engine.ts';
 import { stopCapture } from '../replica/install.ts';
-import { type Enrolled, readEnrolled, readState } from '../replica/state.ts';
+import { type Enrolled, isUnrecorded, readEnrolled, readState } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
 import { readSchema, type Schema } from '../schema/schema.ts';
 import { shapeOf } from '../schema/shape.ts';
 import { quote } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
 import type { CallOptions } from '../sync/link.ts';
-import { recordChange } from './record.ts';
+import { sealBystanders } from './bystanders.ts';
+import { hasUnrecordedRuns, recordChange } from './record.ts';
 
 /**
- * The schema was changed without `migrate`, so capture may have missed writes. All that differs from what the file should
+ * The schema was changed without `migrate`, or by one that did not end, so capture may have missed writes. All that differs from what the file should
  * hold goes out as one transaction, which covers what the log had too.
  */
 export async function pickUpChanges(engine: Engine, options: CallOptions): Promise<void> {
   const { db } = engine;
   try {
     await withExpected(engine, { ...options, from: readState(db).seq }, (mirror, state, open) => {
-      if (engine.replica.schemaChanges.length === 0 && state.schema !== 'confirmed') return;
+      if (engine.replica.schemaChanges.length === 0 && !isUnrecorded(state)) return;
       addUnsent(engine, mirror);
+      const schema = narrowed(mirror, (readEnrolled(db) as Enrolled).definition);
+      const recording = { db, state, open, earlier: mirror.db, schema };
+      if (state.schema === 'interrupted' && hasUnrecordedRuns(db)) {
+        // What the tool did must not count twice, and only the log can tell it from the writes that came after it.
+        const bystanders = sealBystanders(engine, schema, state).effects;
+        recordChange({ ...recording, ordinary: false, bystanders, doubts: () => true });
+        return;
+      }
       dropLogged(db, lastLogId(db));
       // The parts of a large transaction that are sealed get their last.
       const part = state.part;
@@ -33,14 +42,7 @@ export async function pickUpChanges(engine: Engine, options: CallOptions): Promi
         if (part > 0) session.seal([{ tag: 0, captures: [], part, more: false }]);
         return session;
       };
-      recordChange({
-        db,
-        state,
-        open: ending,
-        earlier: mirror.db,
-        schema: narrowed(mirror, (readEnrolled(db) as Enrolled).definition),
-        ordinary: true,
-      });
+      recordChange({ ...recording, open: ending, ordinary: true });
     });
   } catch (error) {
     if (!(error instanceof TidemarkError && error.kind === 'below-horizon')) throw error;

@@ -6,6 +6,7 @@ import { isNumbered, rowName, type Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
+import { withEffects } from './bystanders.ts';
 import type { Migration } from './migration.ts';
 
 /** What has become of a table. */
@@ -22,9 +23,17 @@ export function successionOf(old: Table, schema: Schema, renames: Rename[]): Suc
   const table = schema.byName.get(foldCase(renamed(renames, old.name)));
   const names = old.columns.map(({ name }) => foldCase(renamed(renames, old.name, name)));
   const sources = table?.columns.map(({ name }) => names.indexOf(foldCase(name))) ?? [];
-  const sameKey = `${table?.key.map((column) => sources[column])}` === `${old.key}`;
+  // A key of another type or collation can give a row another name, or two rows the same.
+  const keyOf = ({ key, columns, keyCollations, integerKey }: Table) =>
+    `${integerKey} ${key.map((column, i) => `${affinityOf(columns[column].type)} ${foldCase(keyCollations[i])}`)}`;
+  const sameKey =
+    `${table?.key.map((column) => sources[column])}` === `${old.key}` && !!table && keyOf(table) === keyOf(old);
   const sameColumns = sources.length === old.columns.length && !sources.includes(-1);
   return { old, table, sources, matches: table !== undefined && sameKey && (old.key.length > 0 || sameColumns) };
+}
+
+function affinityOf(type: string): number {
+  return [/int/i, /char|clob|text/i, /blob|^$/i, /real|floa|doub/i].findIndex((pattern) => pattern.test(type));
 }
 
 /** A column's type and default, without its constraints. A default that would differ between replicas is left out. */
@@ -32,7 +41,7 @@ export function plainColumn({ name, type, defaultSql, volatile }: Table['columns
   return `${quote(name)} ${/^any$/i.test(declared) ? '' : declared}${defaultSql === null || volatile ? '' : ` DEFAULT (${defaultSql})`}`;
 }
 
-export interface Patch extends Pick<Migration, 'replaced' | 'seen'> {
+export interface Patch extends Pick<Migration, 'replaced' | 'seen' | 'doubted'> {
   captures: Captured[];
 }
 
@@ -41,7 +50,11 @@ export interface PatchOptions {
   ordinary: boolean;
   atMs: number;
   /** Leaves out a table that is known to have the same rows as before. */
-  skips(old: Table): boolean;
+  skips?(old: Table): boolean;
+  /** What other connections have written since `main`, and is no part of the patch. */
+  bystanders?: Effect[];
+  /** True if writes to a table may have escaped capture. Without one: writes to the new tables and columns. */
+  doubts?(old?: Table): boolean;
 }
 
 /** How the rows differ between `main`, in the old schema, and `live`, in the new one. */
@@ -49,9 +62,9 @@ export function findPatch(
   db: Connection,
   before: Schema,
   after: Schema,
-  { renames, ordinary, atMs, skips }: PatchOptions,
+  { renames, ordinary, atMs, skips, bystanders = [], doubts }: PatchOptions,
 ): Patch {
-  const patch: Patch = { captures: [], replaced: [], seen: {} };
+  const patch: Patch = { captures: [], replaced: [], seen: {}, doubted: {} };
   const add = (effect: Effect, assigned: boolean) => {
     const { table } = effect;
     const slim = (row: Effect['before']) =>
@@ -64,20 +77,27 @@ export function findPatch(
       atMs,
     });
   };
+  const doubt = (table: Table, isOld: (column: number) => boolean, old?: Table) => {
+    const columns = table.columns.filter((_, i) => doubts?.(isOld(i) ? old : undefined));
+    if (columns.length > 0) patch.doubted[foldCase(table.name)] = columns.map(({ name }) => name);
+  };
+  const written = Map.groupBy(bystanders, ({ table }) => table.id);
   const fresh = new Set(after.tables);
+  for (const table of fresh) doubt(table, () => false);
   for (const { old, table, sources, matches } of before.tables.map((one) => successionOf(one, after, renames))) {
+    const source = () => withEffects(db, old, written.get(old.id) ?? []);
+    if (table) doubt(table, (i) => sources[i] >= 0, old);
     if (table && matches) {
       fresh.delete(table);
-      if (!skips(old))
-        for (const effect of diff(db, table, carried(db, old, table, sources), viewOf('live', table)))
-          add(effect, true);
+      if (skips?.(old)) continue;
+      const earlier = { from: source(), columns: carried(db, old, table, sources) };
+      for (const effect of diff(db, table, earlier, viewOf('live', table))) add(effect, true);
       continue;
     }
     if (table) patch.replaced.push(table.name);
-    if (old.key.length === 0)
-      patch.seen[old.name] = Array.from(new ViewReader(db, old, viewOf('main', old)).rows(), (row) =>
-        rowName(old, row),
-      );
+    if (old.key.length > 0) continue;
+    const rows = new ViewReader(db, old, { ...viewOf('main', old), from: source() }).rows();
+    patch.seen[old.name] = Array.from(rows, (row) => rowName(old, row));
   }
   // Every replica's tool makes the same rows in a new table, so their numbers count as supplied.
   for (const table of fresh)
@@ -87,20 +107,17 @@ export function findPatch(
 }
 
 /** The old rows as the new table would hold them if the migration changed no value. */
-function carried(db: Connection, old: Table, table: Table, sources: number[]): View {
+function carried(db: Connection, old: Table, table: Table, sources: number[]): View['columns'] {
   const defaults = `temp._tidemark_defaults_${table.id}`;
   if (sources.includes(-1)) {
     db.exec(
       `CREATE TABLE ${defaults}(${table.columns.map((column) => plainColumn(column))}); INSERT INTO ${defaults} DEFAULT VALUES`,
     );
   }
-  return {
-    from: `main.${quote(old.name)}`,
-    columns: sources.map(
-      (source, i) => (alias) =>
-        source < 0
-          ? `(SELECT ${quote(table.columns[i].name)} FROM ${defaults})`
-          : `${alias}.${quote(old.columns[source].name)}`,
-    ),
-  };
+  return sources.map(
+    (source, i) => (alias) =>
+      source < 0
+        ? `(SELECT ${quote(table.columns[i].name)} FROM ${defaults})`
+        : `${alias}.${quote(old.columns[source].name)}`,
+  );
 }

@@ -22,6 +22,7 @@ import { isLoose, rowName, type Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote, source } from '../sqlite/sql.ts';
 import { foldCase, type Row } from '../sqlite/value.ts';
+import { BACKFILLED } from './backfill.ts';
 import type { Migration, Verdict } from './migration.ts';
 import { plainColumn, type Succession, successionOf } from './patch.ts';
 import { fill } from './tighten.ts';
@@ -100,11 +101,10 @@ export class Reshaper {
       for (const { name } of old.columns) {
         const [was, now] = [name, renamed(renames, old.name, name)].map((text) => `[${JSON.stringify(text)},`);
         if (was !== now)
-          db.run('UPDATE _tidemark_history SET cells = replace(cells, ?, ?) WHERE mark GLOB ? AND cells NOT NULL', [
-            was,
-            now,
-            `${old.id}[:#]*`,
-          ]);
+          db.run(
+            'UPDATE _tidemark_history SET cells = replace(cells, ?, ?) WHERE ltrim(mark, ?) GLOB ? AND cells NOT NULL',
+            [was, now, BACKFILLED, `${old.id}[:#]*`],
+          );
       }
       db.exec(`DROP TABLE main.${oldName(old)}`);
     }

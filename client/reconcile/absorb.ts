@@ -5,7 +5,7 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { logWidth, widenLog } from '../capture/log.ts';
 import { createMissing } from '../checkpoint/restore.ts';
-import { sealMigration } from '../migrate/record.ts';
+import { sealMigration } from '../migrate/joining.ts';
 import type { Engine } from '../replica/engine.ts';
 import { beginReplica, createBookkeeping, uninstall } from '../replica/install.ts';
 import { type Enrolled, readEnrolled, readState } from '../replica/state.ts';

@@ -16,7 +16,7 @@ import { type CallOptions, transferOptions } from '../sync/link.ts';
 import { Puller } from '../sync/pull.ts';
 import type { Engine } from './engine.ts';
 import { beginReplica, uninstall } from './install.ts';
-import { readEnrolled, readState } from './state.ts';
+import { type Enrolled, readEnrolled, readState } from './state.ts';
 
 export async function fillReplica(engine: Engine, options: CallOptions): Promise<void> {
   const { db, member, environment } = engine;
@@ -46,7 +46,8 @@ export async function fillReplica(engine: Engine, options: CallOptions): Promise
     .pull()
     .catch((error) => error);
   if (failure !== undefined) engine.ignoreRefusal(failure);
-  if (failure?.kind !== 'schema-ahead' && readState(db).partialSeq === 0) return;
+  const { definition, store } = readEnrolled(db) as Enrolled;
+  if (failure?.kind !== 'schema-ahead' && store.lineage.length === definition.lineage.length) return;
 
   // The store has migrated since its checkpoint, and a new file should have today's schema.
   await withMirror(engine, { ...options, from: 'newest' }, async (mirror) => {

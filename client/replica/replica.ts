@@ -81,7 +81,7 @@ export class Replica {
         if (state.migrating && !migrating) {
           // A migration's own writes are in the log until it ends.
           if (isMigrating(db)) throw new Busy('a migration is running');
-          Object.assign(state, { migrating: 0, schema: 'confirmed' });
+          Object.assign(state, { migrating: 0, schema: 'interrupted' });
         }
         begun = true;
         const offset = this.#options.offset();

@@ -57,9 +57,10 @@ export interface State {
   retiring: string | null;
   /**
    * `migrated`: the file has changed its schema, and must take the stream's state before it pulls again. `behind`: it has
-   * tried, and the store is on a later schema. `confirmed`: `migrate` has run, but could not record what changed.
+   * tried, and the store is on a later schema. `confirmed`: `migrate` has run after a change made outside it, which is
+   * yet to be recorded. `interrupted`: so is what the tool itself did, as after a crash.
    */
-  schema: 'current' | 'migrated' | 'behind' | 'confirmed';
+  schema: 'current' | 'migrated' | 'behind' | 'confirmed' | 'interrupted';
   /** 1 while `migrate` runs, in any process, and after one that was killed. */
   migrating: number;
   /** The relay's newest checkpoint, and about how many bytes have been applied since. */
@@ -155,6 +156,11 @@ export function changedSince(db: Connection, revision: number): string[] {
   return db
     .all<{ name: string }>('SELECT name FROM _tidemark_changed WHERE revision > ?', [revision])
     .map(({ name }) => name);
+}
+
+/** True if recording the file's schema takes the relay. */
+export function isUnrecorded({ schema }: State): boolean {
+  return schema === 'confirmed' || schema === 'interrupted';
 }
 
 /** Why the file cannot pull as it is, if it has migrated. */

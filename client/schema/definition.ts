@@ -27,6 +27,8 @@ export interface Definition {
   lineage: { layout: string; renames: Rename[] }[];
   /** The `seq` of the last migration that was not additive. */
   rebuiltSeq: number;
+  /** The basis of the migration that led here. Its tool had seen no later row. */
+  basis?: number;
 }
 
 export function withLayout(definition: Omit<Definition, 'layout'>): Definition {

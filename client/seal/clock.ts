@@ -17,6 +17,18 @@ export function tick(last: number, wallMs: number): number {
   return Math.max(last + 1, Math.min(Math.floor(wallMs), MAX_WALL_MS) * TICKS_PER_MS);
 }
 
+/** Below every real clock. */
+const BACKFILL_CLOCKS = 2 ** 32;
+
+/** What a migration tool writes gives way to every write of the application's, and to what later migrations write. */
+export function backfillClock(generation: number): number {
+  return 1 + Math.min(Math.max(generation, 0), BACKFILL_CLOCKS - 1);
+}
+
+export function isBackfill(clock: number): boolean {
+  return clock > 0 && clock <= BACKFILL_CLOCKS;
+}
+
 export function clockMs(clock: number): number {
   return Math.floor(clock / TICKS_PER_MS);
 }

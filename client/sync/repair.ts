@@ -4,7 +4,7 @@ import { pickUpChanges } from '../migrate/outside.ts';
 import { reconcile } from '../reconcile/reconcile.ts';
 import { followReseed } from '../reconcile/reseed.ts';
 import type { Engine } from '../replica/engine.ts';
-import { readState, schemaAilment } from '../replica/state.ts';
+import { isUnrecorded, readState, schemaAilment } from '../replica/state.ts';
 import type { CallOptions } from './link.ts';
 
 export const REPAIRABLE: ErrorKind[] = ['store-behind', 'below-horizon', 'schema-changed', 'relay-rolled-back'];
@@ -26,7 +26,7 @@ export async function repair(engine: Engine, cause: TidemarkError, options: Call
   });
   if (member.generation !== engine.member.generation) return followReseed(engine, member, options);
   if (cause.kind === 'relay-rolled-back') throw cause;
-  if (engine.replica.schemaChanges.length > 0 || readState(engine.db).schema === 'confirmed')
+  if (engine.replica.schemaChanges.length > 0 || isUnrecorded(readState(engine.db)))
     return pickUpChanges(engine, options);
   // Only a copy needs to see the segments since its cursor, for what its twin has sent.
   return reconcile(engine, { ...options, member, quick: cause.kind === 'schema-changed' });

@@ -1,7 +1,7 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { checkpointDebt, moveHorizon, writeCheckpoint } from '../checkpoint/upkeep.ts';
 import type { Engine } from '../replica/engine.ts';
-import { readState, schemaAilment } from '../replica/state.ts';
+import { isUnrecorded, readState, schemaAilment } from '../replica/state.ts';
 import type { CallOptions } from './link.ts';
 import { Puller } from './pull.ts';
 import { findAilment, REPAIRABLE, repair } from './repair.ts';
@@ -19,10 +19,12 @@ export async function synchronize(engine: Engine, options: CallOptions): Promise
   await engine.learnMembers();
   let [segments, transactions] = [0, 0];
   for (let repairs = 0; ; repairs++) {
+    // An engine transaction waits for a migration that runs, and notices one that was killed.
+    if (readState(db).migrating) await engine.transact(() => {}, options).catch(engine.ignoreRefusal);
     const state = readState(db);
     const link = engine.link(engine.member.http(state.replica), options);
     const puller = new Puller(link);
-    const changed = engine.replica.schemaChanges.length > 0 || state.schema === 'confirmed';
+    const changed = engine.replica.schemaChanges.length > 0 || isUnrecorded(state);
     const blocked = findAilment(engine) ?? schemaAilment(state);
     const report = changed && !state.migrating ? nothingDone() : await runRound(link, puller, !blocked);
     if (blocked && report.pull.kind === undefined) report.pull = { ...refused(blocked), transactions: 0 };

@@ -1,0 +1,82 @@
+// Schema changes by tools that know nothing of Tidemark.
+import { expect, test } from 'vitest';
+import { lost, migrate, NOTES, rebuild, useMemoryCluster } from './support.ts';
+
+const cluster = useMemoryCluster();
+
+test('a new table joins the store with the rows that each replica gave it', async () => {
+  const [a, b] = await cluster.notes();
+  for (const [name, peer] of Object.entries({ a, b }))
+    peer.outside(`CREATE TABLE tag(id INTEGER PRIMARY KEY, name TEXT); INSERT INTO tag(name) VALUES ('${name}')`);
+  await cluster.settle([a, b]);
+  expect(a.rows('SELECT * FROM tag')).toEqual([[1, 'a'], [2, 'b']]);
+});
+
+test('an added column syncs with what was written to it, once the other replica has it too', async () => {
+  const [a, b] = await cluster.notes();
+  a.outside("ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = 7, hits = hits + 1 WHERE id = 1; INSERT INTO note(text, size) VALUES ('three', 8)");
+  for (const peer of [a, b]) await peer.sync();
+  expect(b.rows('SELECT hits FROM note').flat()).toEqual([1, 0, 0]);
+  b.outside('ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = 9 WHERE id = 2');
+  await cluster.settle([b, a]);
+  expect(a.rows('SELECT size, hits FROM note')).toEqual([[7, 1], [9, 0], [8, 0]]);
+});
+
+test('two replicas that add different columns meet once one has both', async () => {
+  const [a, b] = await cluster.notes();
+  a.outside('ALTER TABLE note ADD COLUMN x INT; UPDATE note SET x = 1');
+  b.outside('ALTER TABLE note ADD COLUMN y INT');
+  await a.sync();
+  expect((await b.store.sync()).pull).toMatchObject({ kind: 'schema-ahead' });
+  b.outside('ALTER TABLE note ADD COLUMN x INT; UPDATE note SET y = 2');
+  await b.sync();
+  a.outside('ALTER TABLE note ADD COLUMN y INT');
+  await cluster.settle([a, b]);
+  expect(a.rows('SELECT x, y FROM note')).toEqual([[1, 2], [1, 2]]);
+});
+
+test('a rebuilt table loses none of the writes that followed, and is captured again', async () => {
+  const [a, b] = await cluster.notes();
+  a.exec("UPDATE note SET mood = 'early' WHERE id = 2");
+  a.outside(`${rebuild('note', 'id INTEGER PRIMARY KEY, text TEXT, mood TEXT, hits INT DEFAULT 0')};
+    INSERT INTO note(text) VALUES ('blind'); UPDATE note SET hits = 5 WHERE id = 1`);
+  b.exec("INSERT INTO note(text) VALUES ('other'); UPDATE note SET hits = 2 WHERE id = 1");
+  await cluster.settle([b, a]);
+  a.outside('UPDATE note SET hits = hits + 1 WHERE id = 2');
+  await cluster.settle([a, b]);
+  expect(b.rows('SELECT text, mood, hits FROM note')).toEqual([['one', 'calm', 7], ['two', 'early', 1], ['other', null, 0], ['blind', null, 0]]);
+});
+
+test('a drop waits until migrate confirms it', async () => {
+  const [a, b] = await cluster.start(`${NOTES}; CREATE TABLE tag(name TEXT PRIMARY KEY); INSERT INTO tag VALUES ('x')`);
+  a.outside("DROP TABLE tag; UPDATE note SET mood = 'kept'");
+  expect((await a.store.sync()).pull).toMatchObject({ kind: 'schema-changed', message: expect.stringContaining('tag'), hint: expect.stringContaining('migrate') });
+  await b.sync();
+  expect(b.rows('SELECT * FROM tag')).toEqual([['x']]);
+  await migrate(a, []);
+  await a.sync();
+  await b.store.migrate(() => b.exec('DROP TABLE tag'));
+  await cluster.settle([a, b]);
+  expect(b.rows('SELECT mood FROM note').flat()).toEqual(['kept', 'kept']);
+});
+
+test('renames are told by the capture triggers, and local ones stay local', async () => {
+  const sql = `${NOTES}; CREATE TABLE cache(key TEXT, value); INSERT INTO cache VALUES ('k', 'secret')`;
+  const [a, b] = await cluster.start(sql, { local: ['cache', 'note.mood'], counters: ['note.hits'] });
+  b.exec("UPDATE note SET text = 'edited', hits = 1 WHERE id = 2");
+  const renames = `ALTER TABLE note RENAME text TO body; ALTER TABLE note RENAME hits TO views;
+    ALTER TABLE note RENAME mood TO feeling; ALTER TABLE note RENAME TO memo; ALTER TABLE cache RENAME TO stash`;
+  a.outside(`${renames}; UPDATE memo SET body = 'ONE' WHERE id = 1; UPDATE memo SET views = views + 5`);
+  b.outside(renames);
+  for (const peer of [a, b]) await migrate(peer, []);
+  await cluster.settle([a, b], { except: ['stash', 'memo.feeling'] });
+  expect(b.rows('SELECT body, feeling, views FROM memo')).toEqual([['ONE', null, 5], ['edited', null, 6]]);
+  expect(b.rows('SELECT * FROM stash')).toEqual([]);
+  expect(lost(a)).toEqual([]);
+});
+
+test('an index or a view is no change to the store', async () => {
+  const [a] = await cluster.notes({ size: 1 });
+  a.outside('CREATE INDEX by_mood ON note(mood); CREATE VIEW moods AS SELECT mood FROM note');
+  expect((await a.sync()).push.status).toBe('skipped');
+});

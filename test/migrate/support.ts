@@ -1,0 +1,47 @@
+import { expect } from 'vitest';
+import { converge, dump, useCluster } from '../support/cluster.ts';
+import { MemoryRelay } from '../support/memory-relay.ts';
+
+export const NOTES = `CREATE TABLE note(id INTEGER PRIMARY KEY, text TEXT, mood TEXT, hits INT DEFAULT 0);
+  INSERT INTO note(text, mood) VALUES ('one', 'calm'), ('two', 'glad')`;
+
+/** A cluster on the memory relay. `notes()` starts replicas of {@link NOTES}. */
+export function useMemoryCluster() {
+  const relay = new MemoryRelay();
+  relay.policy.retentionMs = 2 ** 40;
+  const cluster = useCluster(() => Object.assign(relay, { close() {} }));
+  const { peer } = cluster;
+  return Object.assign(cluster, {
+    peer: (options = {}) => peer({ fetch: relay.fetch, ...options }),
+    notes: (options = {}) => cluster.start(NOTES, { counters: ['note.hits'], ...options }),
+    /** Converges, then checks each replica and a joiner against the stream. */
+    async settle(peers, options) {
+      await converge(peers, options);
+      const first = peers.find(({ store }) => store.recoveryCode) ?? peers[0];
+      const joiner = await cluster.join(first);
+      expect(dump(joiner.db, options)).toEqual(dump(first.db, options));
+      expect(joiner.rows('PRAGMA user_version')).toEqual(first.rows('PRAGMA user_version'));
+      for (const one of [...peers, joiner]) expect((await one.store.verify()).differences).toEqual([]);
+      return joiner;
+    },
+  });
+}
+
+/** The SQL that a tool which keeps its place in `user_version` would run to get through `steps`. */
+export function pending(peer, steps) {
+  const left = [steps].flat().slice(peer.rows('PRAGMA user_version')[0][0]);
+  return left.length === 0 ? '' : `BEGIN; ${left.join(';\n')}; PRAGMA user_version = ${[steps].flat().length}; COMMIT`;
+}
+
+export function migrate(peer, steps, options = {}) {
+  return peer.store.migrate(() => peer[options.external ? 'outside' : 'exec'](pending(peer, steps)), options);
+}
+
+/** The twelve-step rebuild that tools use for what ALTER TABLE cannot do. */
+export function rebuild(table, columns, select = '*') {
+  return `CREATE TABLE fresh(${columns}); INSERT INTO fresh SELECT ${select} FROM ${table};
+    DROP TABLE ${table}; ALTER TABLE fresh RENAME TO ${table}`;
+}
+
+/** The values that the open conflicts keep. */
+export const lost = (peer) => peer.store.conflicts().flatMap(({ changes }) => changes.map((change) => change.lost));

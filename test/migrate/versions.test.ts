@@ -1,0 +1,194 @@
+// Replicas that migrate at different times.
+import { copyFileSync, rmSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { converge, later } from '../support/cluster.ts';
+import { lost, migrate, NOTES, pending, useMemoryCluster } from './support.ts';
+
+const cluster = useMemoryCluster();
+const STEPS = [
+  `ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = length(text), hits = hits + 10;
+  CREATE TABLE tag(name TEXT PRIMARY KEY); INSERT INTO tag VALUES ('seed'); INSERT INTO note(text) VALUES ('welcome')`,
+  'ALTER TABLE note RENAME text TO body; UPDATE note SET hits = hits + 100',
+  'ALTER TABLE note DROP COLUMN mood',
+];
+const upto = (peer, version) => migrate(peer, STEPS.slice(0, version));
+
+test('a migration that changes nothing publishes nothing, and leaves the schema alone', async () => {
+  const [a] = await cluster.notes({ size: 1 });
+  const version = a.rows('PRAGMA schema_version');
+  expect(await upto(a, 0)).toMatchObject({ changed: false });
+  expect(a.rows('PRAGMA schema_version')).toEqual(version);
+  expect(await migrate(a, [], { external: true })).toMatchObject({ changed: false });
+  expect((await a.sync()).push.status).toBe('skipped');
+});
+
+test('the old schema keeps syncing across an addition, and catches up when it migrates', async () => {
+  const [a, b] = await cluster.notes();
+  await upto(a, 1);
+  a.exec("INSERT INTO note(text, size) VALUES ('new', 99); INSERT INTO tag VALUES ('x')");
+  b.exec("UPDATE note SET mood = 'sad' WHERE id = 1; INSERT INTO note(text) VALUES ('older')");
+  for (const peer of [a, b, a]) await peer.sync();
+  expect(b.rows('SELECT id, text, mood, hits FROM note')).toEqual(a.rows('SELECT id, text, mood, hits FROM note'));
+  expect(b.store.status().unsynced.map(({ name }) => name).sort()).toEqual(['note.size', 'tag']);
+  expect(b.rows('PRAGMA user_version')).toEqual([[0]]);
+  expect((await b.store.verify()).differences).toEqual([]);
+
+  await upto(b, 1);
+  await cluster.settle([b, a]);
+  expect(b.rows('SELECT text, mood, size, hits FROM note')).toEqual([
+    ['one', 'sad', 3, 10],
+    ['two', 'glad', 3, 10],
+    ['welcome', null, null, 0],
+    ['new', null, 99, 0],
+    ['older', null, 5, 10],
+  ]);
+  expect(b.rows('SELECT name FROM tag').flat()).toEqual(['seed', 'x']);
+  expect(lost(b)).toEqual([]);
+});
+
+test('the old schema stops pulling at a rename, goes on pushing, and loses nothing', async () => {
+  const [a, b] = await cluster.notes();
+  await upto(a, 2);
+  await a.sync();
+  b.exec("UPDATE note SET text = 'edited' WHERE id = 1");
+  expect(await b.store.sync()).toMatchObject({ push: { status: 'done' }, pull: { kind: 'schema-ahead' } });
+  await a.sync();
+  expect(a.rows('SELECT body FROM note WHERE id = 1')).toEqual([['edited']]);
+  await upto(b, 1);
+  expect(await b.store.sync()).toMatchObject({ pull: { kind: 'schema-ahead' } });
+  b.exec('UPDATE note SET hits = hits + 1 WHERE id = 1');
+  await upto(b, 2);
+  await cluster.settle([b, a]);
+  expect(b.rows('SELECT body, hits FROM note')).toEqual([['edited', 111], ['two', 110], ['welcome', 100]]);
+});
+
+test.each([
+  [[1, 2, 3], [1, 2, 3]],
+  [[1, 2, 3], [3]],
+  [[3], [1, 2, 3]],
+  [[1], [3]],
+  [[1], [2, 3]],
+  [[2], [1, 3]],
+])('offline, one goes through versions %j and the other through %j', async (first, second) => {
+  const [a, b] = await cluster.notes();
+  let writes = 0;
+  const write = (peer) => peer.exec(`UPDATE note SET hits = hits + 1 WHERE id = ${++writes && 1}`);
+  for (const [peer, versions] of [[a, first], [b, second]]) {
+    write(peer);
+    for (const version of versions) {
+      await upto(peer, version);
+      write(peer);
+    }
+  }
+  for (const peer of [a, b]) await peer.store.sync();
+  await upto(a, 3);
+  await cluster.settle([a, b]);
+  expect(a.rows('SELECT body, size, hits FROM note')).toEqual([['one', 3, 110 + writes], ['two', 3, 110], ['welcome', null, 100]]);
+  expect(a.rows('SELECT name FROM tag')).toEqual([['seed']]);
+  expect(lost(a)).toEqual([]);
+});
+
+test('a data-only migration counts once, and a joiner knows that it has run', async () => {
+  const [a, b] = await cluster.notes();
+  const step = 'UPDATE note SET hits = hits + 10';
+  await migrate(a, step);
+  for (const peer of [a, b]) await peer.sync();
+  expect(b.rows('PRAGMA user_version')).toEqual([[0]]);
+  await migrate(b, step);
+  await cluster.settle([b, a]);
+  expect(a.rows('SELECT hits FROM note').flat()).toEqual([10, 10]);
+});
+
+test.each([[['UPDATE note SET hits = 10']], [STEPS.slice(0, 1)], [STEPS]])(
+  'a joiner gets the newest schema and journal though no checkpoint has them (%#)',
+  async (steps) => {
+    const [a] = await cluster.notes({ size: 1 });
+    const { fetch } = a.options;
+    a.options.fetch = (url, init) => (init?.method === 'PUT' ? Promise.reject(new TypeError('down')) : fetch(url, init));
+    await a.reopen();
+    await migrate(a, steps);
+    const b = await cluster.settle([a]);
+    expect(await migrate(b, steps)).toMatchObject({ changed: false });
+  },
+);
+
+test("join's migrate option takes a new file, and the store, to a later version", async () => {
+  const [a] = await cluster.notes({ size: 1 });
+  await upto(a, 1);
+  await a.sync();
+  const b = cluster.peer();
+  await cluster.join(a, b, { migrate: () => b.exec(pending(b, STEPS)) });
+  expect(b.rows('SELECT body, hits FROM note')).toEqual([['one', 110], ['two', 110], ['welcome', 100]]);
+  await upto(a, 3);
+  await cluster.settle([a, b]);
+});
+
+test('a backfill stands though a write before it is set aside', async () => {
+  const [a, b] = await cluster.start(`${NOTES}; CREATE UNIQUE INDEX once ON note(text)`, { counters: ['note.hits'] });
+  for (const peer of [a, b]) peer.exec("INSERT INTO note(text) VALUES ('same')");
+  await b.sync();
+  for (const peer of [a, b]) await upto(peer, 2);
+  await cluster.settle([a, b]);
+  expect(a.rows('SELECT body, hits FROM note')).toEqual([['one', 110], ['two', 110], ['same', 110], ['welcome', 100]]);
+  expect(lost(a)).toMatchObject([{ body: 'same' }]);
+});
+
+test('a conflict that was open before a rename can be retried after it', async () => {
+  const [a, b] = await cluster.notes();
+  a.exec("UPDATE note SET text = 'early' WHERE id = 1");
+  await later();
+  b.exec("UPDATE note SET text = 'late' WHERE id = 1");
+  await converge([a, b]);
+  for (const peer of [a, b]) await upto(peer, 3);
+  await cluster.settle([a, b]);
+  expect(lost(b)).toEqual([{ body: 'early' }]);
+  await b.store.retry(b.store.conflicts()[0].id);
+  await cluster.settle([b, a]);
+  expect(a.rows('SELECT body FROM note WHERE id = 1')).toEqual([['early']]);
+  expect(lost(a)).toEqual([]);
+});
+
+const mishaps = {
+  async 'was away past the retention'(a, b) {
+    cluster.relay.policy.retentionMs = 0;
+    for (let round = 0; round < 2; round++) {
+      a.exec(`UPDATE note SET hits = hits + ${round ? -1 : 1} WHERE id = 2`);
+      await a.sync();
+      await a.store.checkpoint();
+      await a.sync();
+      await cluster.relay.compact?.();
+    }
+    cluster.relay.policy.retentionMs = 2 ** 40;
+    expect(a.store.status().cursor).toBeGreaterThan(b.store.status().cursor);
+  },
+  async 'was restored from a backup'(_, b) {
+    await b.close();
+    copyFileSync(b.path, `${b.path}.backup`);
+    await b.reopen();
+    for (const by of [1, -1]) b.exec(`UPDATE note SET hits = hits + ${by} WHERE id = 2`);
+    await b.sync();
+    await b.close();
+    copyFileSync(`${b.path}.backup`, b.path);
+    rmSync(`${b.path}-wal`, { force: true });
+    await b.reopen();
+  },
+};
+
+test.each(Object.keys(mishaps).flatMap((name) => [[name, 'first'], [name, 'second']]))(
+  'a file that %s migrates %s, and keeps its unsent writes',
+  async (name, order) => {
+    const [a, b] = await cluster.notes();
+    if (order === 'second') await upto(a, 2);
+    await a.sync();
+    await mishaps[name](a, b);
+    b.exec("INSERT INTO note(text) VALUES ('before'); UPDATE note SET hits = hits + 1 WHERE id = 1");
+    await upto(b, 2);
+    b.exec("INSERT INTO note(body) VALUES ('after'); UPDATE note SET hits = hits + 1 WHERE id = 1");
+    await b.sync();
+    await upto(a, 2);
+    await cluster.settle([a, b]);
+    expect(a.rows('SELECT body, size FROM note ORDER BY 1')).toEqual([['after', null], ['before', 6], ['one', 3], ['two', 3], ['welcome', null]]);
+    expect(a.rows('SELECT hits FROM note WHERE id < 3').flat()).toEqual([112, 110]);
+    expect(lost(a)).toEqual([]);
+  },
+);
