@@ -13,7 +13,7 @@ export const HINTS = {
   settings: 'Correct the option and try again.',
   'setup-needed': 'Register it in the `setup` option, or give the command --setup FILE or --extension FILE.',
   'schema-changed': 'If the change is meant, confirm it with `tidemark migrate DB -- true`. Otherwise undo it.',
-  'schema-ahead': 'Run the newer migrations on this replica, then sync again.',
+  'schema-ahead': 'Run the newer migrations on this replica, inside `tidemark migrate` or migrate(), then sync again.',
   'newer-format': 'Upgrade Tidemark.',
   closed: 'Open the store again.',
   aborted: 'Run it again to go on.',

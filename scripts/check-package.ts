@@ -1,7 +1,7 @@
 /** Installs the package as users do, in folders outside the checkout, and syncs two databases with what arrives. */
 import assert from 'node:assert/strict';
 import { type SpawnSyncReturns, spawnSync } from 'node:child_process';
-import { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { DatabaseSync } from 'node:sqlite';
@@ -97,10 +97,15 @@ check('the CLI says which Node it needs', () => {
   const { status, stderr } = attempt(project, 'node', '--import', pretend, BIN, 'status', 'a.db');
   assert.deepEqual([status, /needs Node 24 or later/.test(stderr)], [1, true]);
 });
-check('the local relay says that it needs wrangler, and runs with it', () => {
+check('the local relay says that it needs a recent wrangler, and runs with it', () => {
   assert.ok(!existsSync(join(project, 'node_modules/wrangler')));
   assert.match(attempt(project, BIN, 'relay').stderr, /npm i -D wrangler/);
   assert.match(attempt(project, 'node', 'local-relay.mjs').stderr, /npm i -D wrangler/);
+  const old = { 'wrangler/package.json': '{ "version": "4.0.0" }', 'wrangler/node_modules/miniflare.js': '' };
+  mkdirSync(join(project, 'node_modules/wrangler/node_modules'), { recursive: true });
+  for (const [file, text] of Object.entries(old)) writeFileSync(join(project, 'node_modules', file), text);
+  assert.match(attempt(project, BIN, 'relay').stderr, /4\.0\.0 is too old.*wrangler@latest/s);
+  rmSync(join(project, 'node_modules/wrangler'), { recursive: true });
   run(project, 'npm', ...INSTALL, '--save-dev', `wrangler@${devDependencies.wrangler}`);
   assert.equal(run(project, 'node', 'local-relay.mjs'), '200');
 });

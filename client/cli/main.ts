@@ -75,7 +75,8 @@ function explain(error: unknown, program: Command): TidemarkError {
     const name = program.commands.find((command) => command.name() === program.args[0])?.name();
     const text = error.code === 'commander.help' ? 'a command is missing' : error.message.replace(/^error: /, '');
     const message = text.replace(/^./, (first) => first.toUpperCase()).replaceAll('\n', ' ');
-    return new TidemarkError('usage', message, { hint: name && `See \`tidemark ${name} --help\`.` });
+    const advice = name === 'migrate' ? "Put -- before the tool's command. " : '';
+    return new TidemarkError('usage', message, { hint: name && `${advice}See \`tidemark ${name} --help\`.` });
   }
   return new TidemarkError('internal', String(error), { cause: error });
 }

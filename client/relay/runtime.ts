@@ -18,12 +18,14 @@ export interface Launch {
 }
 
 export type Command = { launch: Launch } | { evict: string };
-export type Report = { url: string } | { failure: string } | { log: string } | { evicted: true };
+export type Report = { url: string } | { failure: string; hint?: string } | { log: string } | { evicted: true };
 
 const LOCK_WAIT_MS = 3000;
 const DISPOSE_WAIT_MS = 2000;
 
 const report = (message: Report) => process.connected && process.send?.(message, undefined, undefined, () => {});
+
+class OldWrangler extends Error {}
 
 let miniflare: Runtime.Miniflare | undefined;
 let lock: DatabaseSync | undefined;
@@ -43,6 +45,8 @@ function lockFolder(data: string): void {
 async function launch({ bundle, wrangler, port, data, vars, logs }: Launch): Promise<string> {
   lockFolder(data);
   const { Miniflare, convertV4MiniflareOptions }: typeof Runtime = createRequire(wrangler)('miniflare');
+  if (!convertV4MiniflareOptions)
+    throw new OldWrangler(`wrangler ${createRequire(wrangler)(wrangler).version} is too old`);
   workerName = String(bundle.options.name);
   const options = {
     ...bundle.options,
@@ -74,7 +78,8 @@ process.on('message', async (command: Command) => {
     });
     return report({ evicted: true });
   } catch (error) {
-    return report({ failure: error instanceof Error ? error.message : String(error) });
+    const hint = error instanceof OldWrangler ? 'Run `npm i -D wrangler@latest`.' : undefined;
+    return report({ failure: error instanceof Error ? error.message : String(error), hint });
   }
 });
 

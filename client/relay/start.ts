@@ -41,7 +41,7 @@ function findWrangler(): string {
     } catch {}
   }
   throw new TidemarkError('settings', 'The local relay runs on wrangler, which is not installed.', {
-    hint: 'Run `npm i -D wrangler`.',
+    hint: 'Run `npm i -D wrangler@latest`.',
   });
 }
 
@@ -58,7 +58,7 @@ function ask(runtime: ChildProcess, command: Command): Promise<Report> {
   const { promise, resolve, reject } = Promise.withResolvers<Report>();
   const onExit = () => reject(new Error('its runtime has stopped'));
   const onMessage = (report: Report) => {
-    if ('failure' in report) reject(new Error(report.failure));
+    if ('failure' in report) reject(Object.assign(new Error(report.failure), { hint: report.hint }));
     else if (!('log' in report)) resolve(report);
   };
   runtime
@@ -91,7 +91,8 @@ export async function startRelay({ port = 0, data, adminKey, vars, log }: RelayO
   }
 
   try {
-    mkdirSync(folder, { recursive: true, mode: 0o700 });
+    // The default folder lies in the user's project, and holds the admin key.
+    if (mkdirSync(folder, { recursive: true, mode: 0o700 })) writeFileSync(join(folder, '.gitignore'), '*\n');
     const apiKey = adminKey || keptAdminKey(folder);
     const allVars = { ...vars, TIDEMARK_ADMIN_KEY: apiKey, LOCAL: 'true' };
     const launch = { bundle: await loadBundle(), wrangler, port, data: folder, vars: allVars, logs: log !== undefined };
@@ -103,7 +104,7 @@ export async function startRelay({ port = 0, data, adminKey, vars, log }: RelayO
     const reason = cause instanceof Error ? cause.message : String(cause);
     const problem = /address already in use/i.test(reason) ? `port ${port} is in use` : reason;
     throw new TidemarkError('settings', `The local relay could not start: ${problem}.`, {
-      hint: 'Choose another port or data folder.',
+      hint: (cause as { hint?: string }).hint ?? 'Choose another port or data folder.',
       cause,
     });
   }

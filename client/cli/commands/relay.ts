@@ -3,6 +3,8 @@ import type { Command } from 'commander';
 import { parsePort } from '../arguments.ts';
 import { type Context, define, stopped } from '../context.ts';
 
+const quoteForShell = (text: string) => `'${text.replaceAll("'", `'"'"'`)}'`;
+
 export function addRelay(program: Command, { out, signal }: Context): void {
   define(
     program,
@@ -25,7 +27,7 @@ export function addRelay(program: Command, { out, signal }: Context): void {
         ...(keyFile
           ? [
               'For `tidemark init` and `tidemark admin`, use its key:',
-              `  export TIDEMARK_API_KEY="$(cat '${keyFile}')"`,
+              `  export TIDEMARK_API_KEY="$(cat ${quoteForShell(keyFile)})"`,
             ]
           : ['Its key is TIDEMARK_ADMIN_KEY.']),
       ]);
