@@ -19,6 +19,7 @@ export interface Description {
 export function describe(captures: Captured[], localSeq: number, pendings: Pendings): Description {
   const follows = new Set<number>();
   const born = new Set(captures.filter((capture) => capture.assigned).map((capture) => capture.name));
+  const supplied = new Set(captures.filter(({ before, assigned }) => !before && !assigned).map(({ name }) => name));
   let displaced = false;
 
   const follow = (mark: string | null) => {
@@ -32,6 +33,8 @@ export function describe(captures: Captured[], localSeq: number, pendings: Pendi
       const number = root && column !== skip ? numberIn(row[column]) : undefined;
       if (!root || number === undefined) continue;
       const name = numberName(root, number);
+      // A number that this transaction supplies no longer means an earlier row that SQLite gave it to.
+      if (written && supplied.has(name)) continue;
       const inserter = written && born.has(name) ? { localSeq, written: number } : pendings.inserterOf(name);
       if (inserter?.written === undefined) continue;
       if (inserter.localSeq !== localSeq) follows.add(inserter.localSeq);

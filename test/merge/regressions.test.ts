@@ -144,6 +144,17 @@ describe('a number that is used again', () => {
     expect(kinds(a)).toEqual(['set-aside']);
   });
 
+  test('a child means the parent that its transaction supplies, not a deleted row of that number', async () => {
+    const [a, b] = await cluster.start(ITEMS + PARTS);
+    a.exec("UPDATE item SET note = 'edited'");
+    b.exec(add('doomed'));
+    b.exec('DELETE FROM item WHERE id = 2');
+    b.exec("BEGIN; INSERT INTO item VALUES (2, 'b', NULL); UPDATE part SET item = 2; COMMIT");
+    await converge([a, b]);
+    expect(a.rows('SELECT item FROM part')).toEqual([[2]]);
+    expect(kinds(a)).toEqual([]);
+  });
+
   test('a grandchild does not pass to the successor of the row whose number it holds', async () => {
     const [a, b] = await cluster.start(`${ITEMS}
       CREATE TABLE detail(id INTEGER PRIMARY KEY REFERENCES item ON DELETE CASCADE); INSERT INTO detail VALUES (1);
