@@ -7,6 +7,8 @@ import { whenFree } from '../sqlite/patience.ts';
 import type { Fetch, MemberOptions, Random } from '../stream/index.ts';
 import { RelayTime } from '../sync/relay-time.ts';
 
+const CACHE_KIB = 32 * 1024;
+
 export interface OpenOptions<H extends Handle = Handle> {
   /** Registers the functions and extensions that the schema needs, on each connection that Tidemark opens. */
   setup?: (connection: H) => void;
@@ -64,6 +66,8 @@ export async function withEnvironment<H extends Handle, T>(
     db = connection;
     // A segment must be on disk before it is sent, or its number could be used again after a power cut.
     await patiently(() => connection.exec('PRAGMA synchronous = FULL'));
+    // Random keys touch a page per row, in the table's index and in the history. node:sqlite keeps only 2 MB of them.
+    await patiently(() => connection.exec(`PRAGMA cache_size = -${CACHE_KIB}`));
     const time = new RelayTime(now);
     const member = { keys, fetch, timeoutMs, now, random, onTime: time.take };
     const useWal = async () => {
