@@ -127,12 +127,15 @@ export class Live {
     };
     const pusher = new Pusher(link);
     const puller = new Puller(link);
+    let busy = false;
     void socket.closed.then(() => ended.abort());
     this.#host.report({ state: 'connected' });
     const sides = [
       persist('pull', async () => {
         const { seq, hash } = readState(link.replica.db);
         for await (const page of socket.subscribe({ seq, hash }, { signal })) {
+          // Taking a page seals the log, so each echo would cut a burst.
+          await pusher.gather();
           await puller.take(page);
           note('pull');
           this.#planUpkeep(puller, signal);
@@ -143,7 +146,10 @@ export class Live {
         signal.throwIfAborted();
         const ailment = findAilment(engine);
         if (ailment) throw ailment;
-        if (pusher.hasWork) await pusher.push();
+        // A write after a pause goes at once. Only writes that came during the last push wait for more.
+        if (busy) await pusher.gather();
+        busy = pusher.hasWork;
+        if (busy) await pusher.push();
         else await this.#commit(signal);
         note('push');
       }),

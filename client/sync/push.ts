@@ -10,6 +10,9 @@ import { type Link, requireTime } from './link.ts';
 /** After these, the same writes can go out in new segments. */
 const MENDABLE: ErrorKind[] = ['old-key', 'future-clock'];
 const MAX_REBUILDS = 3;
+/** A burst is cut after this long, or at this many rows of the log. */
+const GATHER_MS = 40;
+const GATHER_ROWS = 2000n;
 
 /** Remembers what the relay has acknowledged on one round or connection. Forgetting it only costs duplicates. */
 export class Pusher {
@@ -31,6 +34,19 @@ export class Pusher {
   get hasWork(): boolean {
     const { db } = this.#link.replica;
     return lastLogId(db) > 0n || lastInOutbox(db) > this.#sentUpto;
+  }
+
+  /**
+   * Waits while the application commits on every turn of the event loop, so that a burst travels in a few large
+   * segments. Each segment costs disk syncs on all sides, a signature and two billed rows.
+   */
+  async gather(): Promise<void> {
+    const { db } = this.#link.replica;
+    const endMs = performance.now() + GATHER_MS;
+    for (let last = 0n, now = lastLogId(db); now > last && now < GATHER_ROWS; [last, now] = [now, lastLogId(db)]) {
+      if (performance.now() > endMs) return;
+      await yieldToLoop();
+    }
   }
 
   /** Seals and sends all that was committed before the call. Each segment is stored before it is sent. */
