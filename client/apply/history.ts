@@ -34,6 +34,8 @@ export interface Stamp {
   contested: boolean;
 }
 
+export type Insertion = [name: string, clock: number, birth: number];
+
 export const HISTORY_TABLES = {
   _tidemark_history: `(mark TEXT PRIMARY KEY, seq INT, origin INT, otherSeq INT, bornSeq INT DEFAULT 0,
     bornOrigin INT DEFAULT 0, bornClock INT DEFAULT 0, birth INT DEFAULT 0, diedSeq INT DEFAULT 0, cells TEXT) WITHOUT ROWID`,
@@ -46,15 +48,23 @@ export const HISTORY_TABLES = {
 const ANYTHING = '*';
 const MAX_OLD_TOTALS = 64;
 
-function upsert(columns: string[]): string {
+function upsert(columns: string[], rows = `VALUES (?, ?, ?, ?${', ?'.repeat(columns.length)})`): string {
   return `INSERT INTO _tidemark_history(mark, seq, origin, otherSeq${columns.map((name) => `, ${name}`).join('')})
-    VALUES (?, ?, ?, ?${', ?'.repeat(columns.length)}) ON CONFLICT DO UPDATE SET
-    otherSeq = max(excluded.otherSeq, iif(origin = excluded.origin, otherSeq, seq))
+    ${rows} ON CONFLICT DO UPDATE SET otherSeq = max(excluded.otherSeq, iif(origin = excluded.origin, otherSeq, seq))
     ${['seq', 'origin', ...columns].map((name) => `, ${name} = excluded.${name}`).join('')}`;
 }
 
+/** Binding values is most of the cost of a small row, so inserts go many to a statement and share what they can. */
+const INSERTED = [20, 1].map((count) => ({
+  count,
+  sql: upsert(
+    ['bornSeq', 'bornOrigin', 'bornClock', 'birth', 'cells'],
+    `SELECT column1, ?, ?, ?, ?, ?, column2, column3, NULL FROM (VALUES ${Array(count).fill('(?, ?, ?)')}) WHERE 1`,
+  ),
+}));
+const SELECT = `SELECT seq, origin, otherSeq, bornSeq, bornOrigin, bornClock, birth, diedSeq, cells
+  FROM _tidemark_history WHERE mark = ?`;
 const TOUCH = upsert([]);
-const INSERTED = upsert(['bornSeq', 'bornOrigin', 'bornClock', 'birth', 'cells']);
 const EDITED = upsert(['cells']);
 const DELETED = upsert(['bornSeq', 'bornOrigin', 'bornClock', 'birth', 'cells', 'diedSeq']);
 
@@ -109,7 +119,12 @@ export class History {
   }
 
   get(mark: string): RowHistory | undefined {
-    return this.#db.get('SELECT * FROM _tidemark_history WHERE mark = ?', [mark]);
+    const row = this.#db.list<[number, number, number, number, number, number, number, number, string | null]>(SELECT, [
+      mark,
+    ]);
+    if (!row) return undefined;
+    const [seq, origin, otherSeq, bornSeq, bornOrigin, bornClock, birth, diedSeq, cells] = row;
+    return { seq, origin, otherSeq, bornSeq, bornOrigin, bornClock, birth, diedSeq, cells };
   }
 
   /** True if its author had seen the whole stream, so that nothing needs looking up to apply the transaction. */
@@ -129,8 +144,15 @@ export class History {
     this.#db.run(TOUCH, [mark, seq, origin, contested ? seq : 0]);
   }
 
-  inserted(name: string, { seq, origin, contested }: Stamp, clock: number, birth: number): void {
-    this.#db.run(INSERTED, [name, seq, origin, contested ? seq : 0, seq, origin, clock, birth, null]);
+  inserted(rows: Insertion[], { seq, origin, contested }: Stamp): void {
+    let done = 0;
+    for (const { count, sql } of INSERTED) {
+      for (; done + count <= rows.length; done += count) {
+        const values: unknown[] = [seq, origin, contested ? seq : 0, seq, origin];
+        for (let i = done; i < done + count; i++) values.push(...rows[i]);
+        this.#db.run(sql, values);
+      }
+    }
   }
 
   edited(name: string, { seq, origin, contested }: Stamp, cells: CellWrite[]): void {

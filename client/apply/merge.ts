@@ -1,10 +1,9 @@
-import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts';
+import { isNumbered, numberName, type Table } from '../schema/table.ts';
 import { type Change, isPart, type Transaction, transactionId } from '../seal/transaction.ts';
-import type { Row } from '../sqlite/value.ts';
 import { addToTotal } from './counter.ts';
 import { Footprint, opposite } from './footprint.ts';
 import { checkForeignKeys } from './foreign-keys.ts';
-import { type CellWrite, cellsOf, type History, type Stamp, touchedSince } from './history.ts';
+import { type CellWrite, cellsOf, type History, type Insertion, type Stamp, touchedSince } from './history.ts';
 import { Plan, type Setting, type Step } from './plan.ts';
 import { Refusal } from './refusal.ts';
 
@@ -50,7 +49,7 @@ export function merge(transaction: Transaction, setting: Setting, verdict: Refus
     const lost = new Footprint(plan.shadows).others;
     return checkForeignKeys(writer, plan.steps, (mark) => lost.has(mark) || isNew(mark));
   };
-  const refusal = verdict ?? plan.refusal ?? writer.write(plan.steps, contested ? judge : undefined);
+  const refusal = verdict ?? plan.refusal ?? writer.write(plan.steps, contested ? judge : undefined, calm);
   return { plan, steps: refusal ? [] : plan.steps, footprint, contested: contested || refusal !== null, refusal };
 }
 
@@ -71,26 +70,28 @@ export function record(
   const { seq, origin, contested } = stamp;
   const { localSeq, changes } = transaction;
   if (contested) {
-    for (const mark of [...footprint.rows, outcomeMark(origin, localSeq)]) history.touch(mark, stamp);
+    const written = new Set(steps.map(({ name }) => name));
+    for (const mark of [...footprint.rows, outcomeMark(origin, localSeq)])
+      if (!written.has(mark)) history.touch(mark, stamp);
   }
   for (const [mark, lasting] of footprint.others) if (lasting || contested) history.touch(mark, stamp);
 
-  for (const { table, name, before, after, index, won } of steps) {
+  const insertions: Insertion[] = [];
+  for (const { table, name, before, after, index, won, cells } of steps) {
     const change = changes[index];
-    if (isLoose(table, (before ?? after) as Row) && after) {
-      history.inserted(name, stamp, change.clock, 0);
-    } else if (!after) {
+    if (!after) {
       history.deleted(name, stamp, change.clock);
     } else if (before) {
-      history.edited(name, stamp, withWrites(cellsOf(history.get(name)), change, won, stamp));
+      history.edited(name, stamp, withWrites(cells ?? cellsOf(history.get(name)), change, won, stamp));
     } else {
-      history.inserted(name, stamp, change.clock, change.assigned ? localSeq : 0);
+      insertions.push([name, change.clock, change.assigned ? localSeq : 0]);
       if (!isNumbered(table)) continue;
       const [written, number] = [change.after?.[table.key[0]] as bigint, after[table.key[0]] as bigint];
       history.raiseTop(table, number);
       if (number !== written) history.setFinalNumber(origin, localSeq, table, written, number, seq);
     }
   }
+  history.inserted(insertions, stamp);
 }
 
 /** A row's latest writes, after a change that has won these columns. */

@@ -18,6 +18,8 @@ export interface Step extends Effect {
   index: number;
   /** The columns whose latest write it becomes. Undefined if that is all that the change carries. */
   won?: number[];
+  /** The row's writes before it, where planning has read them. */
+  cells?: CellWrite[];
 }
 
 export interface Party {
@@ -290,7 +292,15 @@ export class Plan {
       const written = current.map((value, i) => (values[i] === undefined ? value : values[i]));
       this.shadows.push(effectOf(table, current, null), effectOf(table, null, written));
     }
-    this.steps.push({ table, name: rowName(table, current), before, after, index, won });
+    this.steps.push({
+      table,
+      name: rowName(table, current),
+      before,
+      after,
+      index,
+      won,
+      cells: this.#setting.calm ? undefined : cells,
+    });
   }
 
   /** The row that an update or delete means, unless that is gone, even if another has taken its key. */

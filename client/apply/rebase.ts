@@ -59,6 +59,8 @@ export class Rebase {
   readonly #pendings: Pendings;
   /** Each table's top when a write to it was first rewound, to tell how fast the arrivals number rows. */
   readonly #firstTops = new Map<Table, bigint>();
+  #firstRewound = Infinity;
+  #lastRewound = 0;
   readonly #heirs = new Map<string, boolean>();
 
   constructor(context: RebaseContext) {
@@ -81,6 +83,8 @@ export class Rebase {
       this.#pendings.release(pending);
       const marks = pending.state === 'rewound' ? [] : this.#pendings.marksOf(pending);
       this.#rewind([...this.#pendings.releaseClashing(marks, pending.localSeq), pending]);
+      // It is applied right here, so its own rewind is no debt.
+      this.owed = Math.max(1, this.owed - transaction.changes.length - 1);
       this.#land(pending, transaction, this.apply(transaction, arrival).steps);
     }
     this.#pendings.remove(pending);
@@ -160,8 +164,7 @@ export class Rebase {
     const pending = this.#pendings.get(localSeq) as Pending;
     pending.locals = locals;
     this.#pendings.release(pending);
-    pending.state = 'rewound';
-    this.owed++;
+    this.#owe(pending, 1);
   }
 
   /** Takes every unsequenced transaction off, which leaves the stream's own state. */
@@ -175,8 +178,12 @@ export class Rebase {
   finish(moreToCome: boolean): void {
     if (this.owed > 0) {
       const origin = findOrigin(this.#db, this.#context.state.replica)?.id ?? -1;
-      for (const pending of this.#pendings.values())
-        if (pending.state === 'rewound') this.#replay(pending, origin, moreToCome);
+      // A replay can rewind later ones, so this goes by `local_seq` and not by a list.
+      for (let localSeq = this.#firstRewound; localSeq <= this.#lastRewound; localSeq++) {
+        const pending = this.#pendings.get(localSeq);
+        if (pending?.state === 'rewound') this.#replay(pending, origin, moreToCome);
+      }
+      [this.#firstRewound, this.#lastRewound] = [Infinity, 0];
       this.owed = 0;
     }
     this.history.flush();
@@ -300,9 +307,15 @@ export class Rebase {
           hint: 'Rows were changed without being captured. Run `tidemark verify`.',
         });
       }
-      pending.state = 'rewound';
-      this.owed += steps.length + 1;
+      this.#owe(pending, steps.length + 1);
     }
+  }
+
+  #owe(pending: Pending, work: number): void {
+    pending.state = 'rewound';
+    this.owed += work;
+    this.#firstRewound = Math.min(this.#firstRewound, pending.localSeq);
+    this.#lastRewound = Math.max(this.#lastRewound, pending.localSeq);
   }
 
   /** The stream's view for one author. Only unsequenced transactions above `localSeq` make way. */

@@ -17,8 +17,9 @@ import { pruneRenumberings } from './renumberings.ts';
 import { dropStaged, pruneStaged, stage, stagedIds, stagedPlaintext } from './staging.ts';
 import { findOpaque } from './strays.ts';
 
-/** About 30 ms of work. The application gets the lock and the event loop back after this many row changes. */
-const SLICE_CHANGES = 2000;
+/** The application gets the lock and the event loop back after about this long, though not for a handful of changes. */
+const SLICE_MS = 15;
+const MIN_SLICE_CHANGES = 200;
 /** What the relay stores for a segment besides its body, roughly. */
 const SEGMENT_OVERHEAD_BYTES = 400;
 const HISTORY_ROW_BYTES = 40;
@@ -48,9 +49,10 @@ export function receive(first: Session, entries: VerifiedEntry[], reshaper?: Res
   const received: Received = { entries: 0, transactions: 0 };
   let session = first;
   let work = 0;
+  const endMs = performance.now() + SLICE_MS;
   for (const entry of entries) {
     // What is rewound has to be replayed for each slice, so a slice lasts long enough to be worth that.
-    if (work >= SLICE_CHANGES + 4 * session.rebase.owed) break;
+    if (work >= Math.max(MIN_SLICE_CHANGES, session.rebase.owed / 2) && performance.now() > endMs) break;
     if (entry.seq > state.seq) {
       if (state.renew) session.renew();
       if (entry.type === 'member') {

@@ -10,18 +10,31 @@ import { TriggerControl } from './trigger-control.ts';
 /** From this many deletes of keyless rows on, one pass over the table is cheaper than a search for each. */
 const SCAN_FROM_DELETES = 16;
 
+/** A write that went without a savepoint was refused after all. The engine's transaction must start again, with care. */
+export class TooHasty extends Error {}
+
 /** Puts effects into the application's tables. It serves apply, rewind and replay alike. */
 export class Writer {
   readonly triggers: TriggerControl;
   /** The tables written since it was last cleared. */
   readonly written = new Set<Table>();
+  /** A savepoint copies every page that is written under it. While this is set, a write that should not fail goes without. */
+  hasty = false;
   readonly #db: Connection;
   readonly #schema: Schema;
   readonly #rows: Rows[] = [];
+  readonly #unconstrained: Set<Table>;
 
   constructor(db: Connection, schema: Schema) {
     this.#db = db;
     this.#schema = schema;
+    const guarded = new Set(schema.triggers.filter(({ judges }) => judges).map(({ on }) => on));
+    const isFree = (table: Table) =>
+      table.uniques.every(({ primary }) => primary) &&
+      table.references.length + table.referencedBy.length + table.generatedColumns.length === 0 &&
+      !guarded.has(table) &&
+      !/\bCHECK\b/i.test(table.sql);
+    this.#unconstrained = new Set(schema.tables.filter(isFree));
     this.triggers = new TriggerControl(db, schema);
   }
 
@@ -32,12 +45,20 @@ export class Writer {
 
   /**
    * Writes all of the effects or none. With `judge`, guards have their say, and `judge` has the last word on the result.
-   * Without, even a row that its author stored against a CHECK goes in as written.
+   * Without, even a row that its author stored against a CHECK goes in as written. `calm` says that the author saw these very rows.
    */
-  write(effects: Effect[], judge?: () => Refusal | null): Refusal | null {
+  write(effects: Effect[], judge?: () => Refusal | null, calm = false): Refusal | null {
     if (effects.length === 0) return null;
-    for (const { table } of effects) this.triggers.prepare(table);
-    let refusal = this.#attempt(effects, judge);
+    let safe = true;
+    for (const { table } of effects) {
+      this.triggers.prepare(table);
+      safe &&= this.#unconstrained.has(table);
+    }
+    const bare = this.hasty && (calm || safe);
+    let refusal = bare
+      ? (this.#putAll(effects, judge !== undefined) ?? judge?.() ?? null)
+      : this.#attempt(effects, judge);
+    if (bare && refusal) throw new TooHasty();
     if (!judge && refusal?.constraint === 'check') {
       this.#db.exec('PRAGMA ignore_check_constraints = ON');
       try {
@@ -71,12 +92,12 @@ export class Writer {
    * blocked is tried again; rows that still block each other are all taken out, then put back as they should be.
    */
   #putAll(effects: Effect[], judging: boolean): Refusal | null {
-    const rowids = this.#findLoose(effects);
+    const rowids = effects.length < SCAN_FROM_DELETES ? undefined : this.#findLoose(effects);
     let blocked = effects;
     for (let round = 0; round < 2 && blocked.length > 0; round++) {
       const waiting: Effect[] = [];
       for (const effect of blocked) {
-        const refusal = this.#put(effect, judging, rowids.get(effect.name));
+        const refusal = this.#put(effect, judging, rowids?.size ? rowids.get(effect.name) : undefined);
         if (refusal?.constraint === 'unique') waiting.push(effect);
         else if (refusal) return refusal;
       }

@@ -7,7 +7,7 @@ import { type Captured, net } from './net.ts';
 import { trailOf } from './trail.ts';
 
 /** A batch ends at the first commit after either of these. */
-const BATCH_CAPTURES = 2000;
+const BATCH_CAPTURES = 1000;
 const BATCH_BYTES = 1 << 20;
 
 /** A larger transaction than either of these is read, sent and stored in parts, so that memory stays bounded. */

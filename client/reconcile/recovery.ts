@@ -38,7 +38,7 @@ export function recordRecovery(
     );
     for (const [column, clock, position, total] of recovered) {
       const origin = ids[position];
-      if (column === '') history.inserted(name, { ...stamp, origin }, clock, Number(total));
+      if (column === '') history.inserted([[name, clock, Number(total)]], { ...stamp, origin });
       else {
         const counter = table.columns.some((other) => other.name === column && other.counter);
         cells = cells.filter((cell) => cell[0] !== column || (counter && cell[2] !== origin));

@@ -127,7 +127,8 @@ export class Engine {
 
   link(transport: Transport, { onProgress, ...options }: CallOptions): Link {
     const signal = this.signalOf(options);
-    const write = <T>(work: (session: Session) => T) => this.transact((_, open) => work(open()), { signal });
+    const write = <T>(work: (session: Session) => T, flush?: boolean) =>
+      this.transact((_, open) => work(open()), { signal, flush });
     return {
       replica: this.replica,
       member: this.member,

@@ -7,7 +7,7 @@ import { whenFree } from '../sqlite/patience.ts';
 import type { Fetch, MemberOptions, Random } from '../stream/index.ts';
 import { RelayTime } from '../sync/relay-time.ts';
 
-const CACHE_KIB = 32 * 1024;
+const CACHE_KIB = 16 * 1024;
 
 export interface OpenOptions<H extends Handle = Handle> {
   /** Registers the functions and extensions that the schema needs, on each connection that Tidemark opens. */

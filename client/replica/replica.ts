@@ -31,6 +31,8 @@ export interface TransactOptions {
   migrating?: boolean;
   /** Runs first, on a file that may not be a replica yet. */
   prepare?: () => void;
+  /** False if the commit need not wait for the disk, because it seals nothing and the relay could send all of it again. */
+  flush?: boolean;
 }
 
 /** What follows from the schema, as of one value of SQLite's count of schema changes. */
@@ -70,9 +72,10 @@ export class Replica {
   }
 
   /** As {@link write}, for work that has to mend the schema before a session can open on it. */
-  transact<T>(work: Work<T>, { migrating = false, prepare }: TransactOptions = {}): T {
+  transact<T>(work: Work<T>, { migrating = false, prepare, flush = true }: TransactOptions = {}): T {
     const { db } = this;
     let begun = false;
+    if (!flush) db.exec('PRAGMA synchronous = NORMAL');
     try {
       return db.transaction('BEGIN IMMEDIATE', () => {
         begun = prepare !== undefined;
@@ -110,6 +113,8 @@ export class Replica {
       // The rollback took the TEMP triggers and the outbox back to where the caches no longer are.
       if (begun) this.#layout = this.#parts = undefined;
       throw error;
+    } finally {
+      if (!flush) db.exec('PRAGMA synchronous = FULL');
     }
   }
 
@@ -117,6 +122,7 @@ export class Replica {
     rebase.finish(state.seq < state.head);
     for (const table of writer.written) noteChanged(this.db, table.name, state.revision);
     writer.written.clear();
+    writer.hasty = false;
     writer.triggers.restore();
     if (this.#layout) this.#layout.version = this.db.pragma('schema_version');
   }

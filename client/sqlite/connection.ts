@@ -4,14 +4,15 @@ import { RawText, type Value } from './value.ts';
 
 const MAX_STATEMENTS = 2000;
 
+/** How rows come: as objects, as arrays, or as arrays with every integer a bigint. */
+type Mode = 'plain' | 'list' | 'exact';
 type Parameters = readonly unknown[];
 
 /** A connection of the engine's own, the same on both drivers, with its statements kept prepared. */
 export class Connection {
   readonly driver: Driver;
   readonly path: string;
-  readonly #plain = new Map<string, Statement>();
-  readonly #exact = new Map<string, Statement>();
+  readonly #statements: Record<Mode, Map<string, Statement>> = { plain: new Map(), list: new Map(), exact: new Map() };
 
   constructor(like: Driver, path: string, readOnly = false) {
     this.path = path;
@@ -30,16 +31,21 @@ export class Connection {
   /** Returns the number of rows changed. */
   run(sql: string, values: Parameters = []): number {
     if (values.some(isRaw)) return this.run(...castRaw(sql, values));
-    return Number(this.#prepared(sql, false).run(...values).changes);
+    return Number(this.#prepared(sql, 'plain').run(...values).changes);
   }
 
   /** For Tidemark's own tables: rows are objects, and integers are numbers. */
   get<T>(sql: string, values: Parameters = []): T | undefined {
-    return this.#prepared(sql, false).get(...values) as T | undefined;
+    return this.#prepared(sql, 'plain').get(...values) as T | undefined;
+  }
+
+  /** As {@link get}, as an array, which node:sqlite makes several times faster. */
+  list<T extends unknown[]>(sql: string, values: Parameters = []): T | undefined {
+    return this.#prepared(sql, 'list').get(...values) as T | undefined;
   }
 
   all<T>(sql: string, values: Parameters = []): T[] {
-    return this.#prepared(sql, false).all(...values) as T[];
+    return this.#prepared(sql, 'plain').all(...values) as T[];
   }
 
   pragma<T = number>(text: string): T {
@@ -49,7 +55,7 @@ export class Connection {
   /** For the application's values: the first row as an array, with every storage class and bit kept. */
   row(sql: string, values: Parameters = []): Value[] | undefined {
     if (values.some(isRaw)) return this.row(...castRaw(sql, values));
-    const row = this.#prepared(sql, true).get(...values) as Value[] | undefined;
+    const row = this.#prepared(sql, 'exact').get(...values) as Value[] | undefined;
     if (row?.some(mayBeRaw)) this.#recoverText(row, sql, values);
     return row;
   }
@@ -61,7 +67,7 @@ export class Connection {
     again: (row: Value[], index: number) => [string, Parameters],
   ): Generator<Value[]> {
     let index = 0;
-    for (const row of this.#prepared(sql, true).iterate(...values) as Iterable<Value[]>) {
+    for (const row of this.#prepared(sql, 'exact').iterate(...values) as Iterable<Value[]>) {
       if (row.some(mayBeRaw)) this.#recoverText(row, ...again(row, index));
       index++;
       yield row;
@@ -84,15 +90,13 @@ export class Connection {
     this.driver.close();
   }
 
-  #prepared(sql: string, exact: boolean): Statement {
-    const cache = exact ? this.#exact : this.#plain;
+  #prepared(sql: string, mode: Mode): Statement {
+    const cache = this.#statements[mode];
     let statement = cache.get(sql);
     if (!statement) {
       statement = this.driver.prepare(sql);
-      if (exact) {
-        (statement.setReadBigInts ?? statement.safeIntegers)?.call(statement, true);
-        (statement.setReturnArrays ?? statement.raw)?.call(statement, true);
-      }
+      if (mode === 'exact') (statement.setReadBigInts ?? statement.safeIntegers)?.call(statement, true);
+      if (mode !== 'plain') (statement.setReturnArrays ?? statement.raw)?.call(statement, true);
       if (cache.size >= MAX_STATEMENTS) cache.clear();
       cache.set(sql, statement);
     }

@@ -26,7 +26,7 @@ export interface Link extends CallOptions {
   transport: Transport;
   time: RelayTime;
   /** Runs one engine transaction as soon as the file is free. */
-  write<T>(work: (session: Session) => T): Promise<T>;
+  write<T>(work: (session: Session) => T, flush?: boolean): Promise<T>;
 }
 
 /** Sync seals only on a record of the relay's time that still holds. */

@@ -2,6 +2,7 @@ import { setImmediate as yieldToLoop } from 'node:timers/promises';
 import type { Page } from '../../protocol/frames.ts';
 import { findOrigin } from '../apply/ledger.ts';
 import { type Reshaper, receive } from '../apply/receive.ts';
+import { TooHasty } from '../apply/writer.ts';
 import { lastLogId } from '../capture/log.ts';
 import { readMembers, readState } from '../replica/state.ts';
 import { listOutbox } from '../seal/outbox.ts';
@@ -56,17 +57,22 @@ export class Puller {
       const last = entries.findLast((entry) => entry.type === 'segment');
       if (last) this.wroteLast = last.plaintext === undefined;
       while (entries.length > 0) {
-        if (lastLogId(db) > 0n) await requireTime(link);
-        const { received, seq } = await link.write((session) => {
-          session.state.head = Math.max(session.state.head, page.head);
-          if (page.checkpointSeq > session.state.checkpointSeq)
-            Object.assign(session.state, { checkpointSeq: page.checkpointSeq, backlog: 0 });
-          // A local write is sealed on the state that it was made on, so the log is emptied before anything arrives.
-          return {
-            received: session.sealSome() ? receive(session, entries, reshaper) : undefined,
-            seq: session.state.seq,
-          };
-        });
+        const seals = lastLogId(db) > 0n;
+        if (seals) await requireTime(link);
+        const slice = (hasty: boolean) =>
+          link.write((session) => {
+            const { state, writer } = session;
+            state.head = Math.max(state.head, page.head);
+            if (page.checkpointSeq > state.checkpointSeq)
+              Object.assign(state, { checkpointSeq: page.checkpointSeq, backlog: 0 });
+            writer.hasty = hasty;
+            // A local write is sealed on the state that it was made on, so the log is emptied before anything arrives.
+            const drained = seals ? session.sealSome() : lastLogId(db) === 0n;
+            return { received: drained ? receive(session, entries, reshaper) : undefined, seq: state.seq };
+          }, seals);
+        const { received, seq } = await slice(true).catch((error) =>
+          error instanceof TooHasty ? slice(false) : Promise.reject(error),
+        );
         this.received += received?.transactions ?? 0;
         this.#fromSeq ??= page.after;
         link.onProgress?.({
