@@ -30,6 +30,8 @@ export interface Client {
   stored(): Eventually<Record<string, unknown>[]>;
   /** For a tool that writes behind its commits: resolves once they are in its file. */
   flush?(): Promise<void>;
+  /** For a tool that shows arrivals before the disk has them: returns once it has. */
+  persist?(): void;
   invite?(): Promise<string>;
   /** Does what the tool's server needs to hand a new replica its state in one piece. */
   checkpoint?(): Promise<unknown>;

@@ -51,6 +51,7 @@ export function contenders(peers: readonly Peer[], drivers: readonly Driver[] = 
       variant,
       sql: true,
       serve: (data) => startRelay({ data }),
+      note: 'An arrival is visible before it is flushed. Replicate and join include the flush; latency does not.',
     },
   ]);
   return [...ours, ...peers.flatMap((name) => BY_PEER[name])];

@@ -67,7 +67,11 @@ function expect(holds: () => Promise<boolean>): void {
 }
 
 export function expectRows(rows: number): void {
-  expect(async () => (await client.count()) >= rows);
+  expect(async () => {
+    if ((await client.count()) < rows) return false;
+    client.persist?.();
+    return true;
+  });
 }
 
 export function expectVersion(id: string, version: number): void {

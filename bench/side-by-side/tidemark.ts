@@ -1,3 +1,4 @@
+import { closeSync, fsyncSync, openSync } from 'node:fs';
 import { create, join } from 'tidemark';
 import { taskTable } from '../harness/tasks.ts';
 import { poll } from '../harness/time.ts';
@@ -17,6 +18,12 @@ export const open: Open = async (opening) => {
   const client = sqlClient(db);
   return {
     ...client,
+    persist() {
+      // SQLite keeps no lock on the WAL itself, so this file may be opened.
+      const wal = openSync(`${opening.folder}/app.db-wal`, 'r+');
+      fsyncSync(wal);
+      closeSync(wal);
+    },
     invite: () => store.invite(),
     checkpoint: () => store.checkpoint(),
     close: () => store.close().then(client.close),
