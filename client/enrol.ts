@@ -10,7 +10,7 @@ import { type DetachOptions, detachFile } from './replica/detach.ts';
 import { Engine } from './replica/engine.ts';
 import { type Environment, type OpenOptions, withEnvironment } from './replica/environment.ts';
 import { beginReplica, createBookkeeping, fileIdentity, uninstall } from './replica/install.ts';
-import { fillReplica, rejoin } from './replica/join.ts';
+import { fillReplica, rejoin, vetFile } from './replica/join.ts';
 import { type Enrolled, readEnrolled, readMembers, readState, updateEnrolled } from './replica/state.ts';
 import { define } from './schema/definition.ts';
 import { isOurs, listObjects } from './schema/objects.ts';
@@ -22,7 +22,7 @@ import { Connection } from './sqlite/connection.ts';
 import { explain } from './sqlite/failure.ts';
 import { type Driver, type Handle, locate } from './sqlite/handle.ts';
 import { Store } from './store.ts';
-import { createStore, joinStore, openStore } from './stream/index.ts';
+import { createStore, joinStore, type Member, openStore } from './stream/index.ts';
 import { type CallOptions, transferOptions } from './sync/link.ts';
 
 interface DeviceOptions {
@@ -119,7 +119,8 @@ export function join<H extends Handle>(handle: H, code: string, options: JoinOpt
       enrolled.storeId === decodeCode(code).storeId &&
       (await isStranded(environment, enrolled, options));
     if (!again) refuseSynced(environment, enrolled);
-    const { member, settle } = await joinStore({ ...options, ...environment.member, code, path: db.path });
+    const vet = again ? undefined : (guest: Member) => vetFile(new Engine(environment, guest), options);
+    const { member, settle } = await joinStore({ ...options, ...environment.member, code, path: db.path, vet });
     const engine = new Engine(environment, member);
     await (again ? rejoin(engine, options) : fillReplica(engine, options));
     await settle();

@@ -222,7 +222,8 @@ export class Store extends EventEmitter<Events> {
   /** Removes all of Tidemark from the file, leaves the data, and closes the store. */
   async detach(options: DetachOptions = {}): Promise<void> {
     await this.#inTurn(() => detachFile(this.#engine.environment, options));
-    await this.close();
+    this.#closed ??= this.#close(false);
+    await this.#closed;
   }
 
   /** Leaves the application's handle open, and capture on. An ephemeral device always sends first, then retires. */

@@ -87,7 +87,10 @@ export function pruneHistory(db: Connection, horizon: number): number {
      WHERE value ->> 3 > ? OR (value ->> 4 NOT NULL AND json_array_length(cells) <= ${MAX_OLD_TOTALS})) WHERE cells NOT NULL`,
     [horizon],
   );
-  const count = db.run('DELETE FROM _tidemark_history WHERE seq <= ? AND cells IS NULL', [horizon]);
+  // The marks of heirs.ts stay, since the file that an heir was copied from can come back at any time.
+  const count = db.run("DELETE FROM _tidemark_history WHERE seq <= ? AND cells IS NULL AND mark NOT GLOB '[hij]*'", [
+    horizon,
+  ]);
   db.run(
     `DELETE FROM _tidemark_birth WHERE seq <= ?
      AND origin NOT IN (SELECT origin FROM _tidemark_conflict WHERE settledSeq IS NULL AND kind = 'set-aside')`,

@@ -23,6 +23,8 @@ const MIN_SLICE_CHANGES = 200;
 /** What the relay stores for a segment besides its body, roughly. */
 const SEGMENT_OVERHEAD_BYTES = 400;
 const HISTORY_ROW_BYTES = 40;
+/** More than a tombstone takes. Otherwise they could grow the file faster than the backlog, and put a checkpoint off for ever. */
+const DELETE_BYTES = 200;
 const RENUMBERING_LIFE_MS = 30 * 86_400_000;
 
 export interface Received {
@@ -68,7 +70,10 @@ export function receive(first: Session, entries: VerifiedEntry[], reshaper?: Res
         }
         session = applySegment(session, entry, admitted, reshaper);
         for (const { changes } of admitted.fresh) {
-          for (const { clock } of changes) state.sequencedClock = Math.max(state.sequencedClock, clock);
+          for (const { clock, after } of changes) {
+            state.sequencedClock = Math.max(state.sequencedClock, clock);
+            if (!after && entry.seq > state.checkpointSeq) state.backlog += DELETE_BYTES;
+          }
           work += changes.length;
         }
         if (!admitted.echo) received.transactions += admitted.fresh.length;

@@ -1,30 +1,15 @@
 /** Replicas keep the relay's storage in step with the live data: any writes checkpoints, and an owner moves the horizon. */
-import { hash } from 'node:crypto';
 import { join } from 'node:path';
 import { TidemarkError } from '../../protocol/errors.ts';
-import { type View, ViewReader, viewOf, withLive } from '../reconcile/diff.ts';
-import { type Mirror, withMirror } from '../reconcile/mirror.ts';
+import { withMirror } from '../reconcile/mirror.ts';
 import type { Engine } from '../replica/engine.ts';
-import { type Enrolled, readEnrolled, readState } from '../replica/state.ts';
-import type { Table } from '../schema/table.ts';
-import type { Connection } from '../sqlite/connection.ts';
-import { exactText } from '../sqlite/value.ts';
+import { readState } from '../replica/state.ts';
 import { type CallOptions, transferOptions } from '../sync/link.ts';
+import { findFault } from './audit.ts';
 import { cutCheckpoint } from './cut.ts';
-import type { About } from './file.ts';
 import { withScratch } from './scratch.ts';
 
 const MIN_BACKLOG_BYTES = 1 << 20;
-
-/** What must agree besides the rows. The rest of a conflict, and a history's cells, go by each file's order of columns. */
-const BOOKKEEPING = [
-  '* FROM {}._tidemark_origin',
-  '* FROM {}._tidemark_top',
-  '* FROM {}._tidemark_birth',
-  'id, seq, kind, settledSeq FROM {}._tidemark_conflict',
-  'mark, seq, origin, otherSeq, bornSeq, bornClock, birth, diedSeq FROM {}._tidemark_history',
-  'origin, basis, plaintext FROM {}._tidemark_staged',
-];
 
 /** How many times over a checkpoint has been earned: past this, replaying the backlog takes longer than loading the file. */
 export function checkpointDebt({ db }: Engine): number {
@@ -70,10 +55,7 @@ export function moveHorizon(engine: Engine, seq: number, options: CallOptions): 
   return withMirror(engine, { ...options, from: 'oldest' }, async (mirror) => {
     if (mirror.startSeq > seq) return;
     await mirror.follow(seq);
-    const path = join(mirror.folder, 'candidate');
-    const cursor = await mirror.member.getCheckpoint(path, { ...transferOptions(options, 'download'), seq });
-    const fault =
-      cursor.hash === mirror.cursor.hash ? withLive(mirror.db, path, () => findFault(mirror)) : 'its cursor';
+    const fault = await findFault(mirror, options);
     if (fault === undefined) return engine.member.moveHorizon(seq, options);
 
     // Joiners take the newest checkpoint, so a right one has to come after it. Any entry makes room for that.
@@ -89,26 +71,4 @@ export function moveHorizon(engine: Engine, seq: number, options: CallOptions): 
       },
     );
   });
-}
-
-function findFault({ db, replica }: Mirror): string | undefined {
-  const { definition } = JSON.parse((db.get('SELECT json FROM live.about') as { json: string }).json) as About;
-  if (definition.layout !== (readEnrolled(db) as Enrolled).store.layout) return 'its schema';
-  for (const table of replica.schema.tables) {
-    const view = viewOf('main', table);
-    if (digestOf(db, table, view) !== digestOf(db, table, { ...view, from: `live.t${table.id}` }))
-      return `the table ${table.name}`;
-  }
-  const differs = (query: string, a: string, b: string) =>
-    db.get(`SELECT ${query.replace('{}', a)} EXCEPT SELECT ${query.replace('{}', b)} LIMIT 1`);
-  return BOOKKEEPING.some((query) => differs(query, 'main', 'live') || differs(query, 'live', 'main'))
-    ? 'its bookkeeping'
-    : undefined;
-}
-
-/** The sum of the rows' hashes, which depends on no order and needs no index. */
-function digestOf(db: Connection, table: Table, view: View): bigint {
-  let sum = 0n;
-  for (const row of new ViewReader(db, table, view).rows()) sum += BigInt(`0x${hash('sha256', exactText(row))}`);
-  return sum;
 }

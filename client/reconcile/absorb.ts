@@ -2,22 +2,18 @@
  * Makes a replica of a file whose rows have no known relation to the stream. Equal rows are one row, the store's values
  * stand where they differ, and the file's become conflicts.
  */
-import { TidemarkError } from '../../protocol/errors.ts';
 import { logWidth, widenLog } from '../capture/log.ts';
-import { createMissing } from '../checkpoint/restore.ts';
 import { sealMigration } from '../migrate/joining.ts';
 import type { Engine } from '../replica/engine.ts';
 import { beginReplica, createBookkeeping, uninstall } from '../replica/install.ts';
 import { type Enrolled, readEnrolled, readState } from '../replica/state.ts';
-import { type Definition, define, withLayout } from '../schema/definition.ts';
-import { generationOf, writeJournal } from '../schema/journal.ts';
-import { requireWritable } from '../schema/probe.ts';
-import { differences, extendsTable, isAdditive, shapeOf } from '../schema/shape.ts';
+import { define } from '../schema/definition.ts';
+import { isAdditive, shapeOf } from '../schema/shape.ts';
 import type { Change } from '../seal/transaction.ts';
-import type { Connection } from '../sqlite/connection.ts';
-import { foldCase, type Row } from '../sqlite/value.ts';
+import { foldCase, type Row, same } from '../sqlite/value.ts';
 import type { Member } from '../stream/index.ts';
 import type { CallOptions } from '../sync/link.ts';
+import { alignSchema } from './align-schema.ts';
 import { withMirror } from './mirror.ts';
 import { changeOf, Reissuer } from './reissuer.ts';
 import { takeBookkeeping, takeRows } from './transplant.ts';
@@ -33,7 +29,7 @@ export function absorb(engine: Engine, options: CallOptions & { doubtful: boolea
     // The mirror compares committed rows, so missing tables are made first. They are empty, and harm nothing if this fails.
     const locked = <T>(work: () => T) =>
       engine.environment.whenFree(() => db.transaction('BEGIN IMMEDIATE', work), options.signal);
-    const common = await locked(() => alignSchema(db, store));
+    const { common, added } = await locked(() => alignSchema(db, store));
     const enrol = () => {
       const { definition, schema } = define(db, store.settings, store.members);
       const width = Math.max(0, logWidth(db));
@@ -54,8 +50,10 @@ export function absorb(engine: Engine, options: CallOptions & { doubtful: boolea
         const first = open();
         const { definition } = first;
         const offers: { change: Change; locals?: Row; stands: boolean }[] = [];
-        takeRows(first, mirror, ({ table, before, after }) => {
-          if (!before) return;
+        takeRows(first, mirror, ({ table, before: held, after }) => {
+          const isAdded = (i: number) => added.has(foldCase(`${table.name}.${table.columns[i].name}`));
+          const before = held?.map((value, i) => (after && isAdded(i) ? after[i] : value));
+          if (!before || after?.every((value, i) => same(value, before[i]))) return;
           const rows = first.writer.rows(table);
           const change = changeOf(table, after, after ? before : (rows.read(before) ?? before));
           offers.push({
@@ -94,34 +92,4 @@ export function absorb(engine: Engine, options: CallOptions & { doubtful: boolea
 
 function partOf(part: number, more: boolean) {
   return part > 0 || more ? { part, more } : {};
-}
-
-/** Adds the store's tables that the file lacks, and returns what the two have in common. Both must extend that. */
-function alignSchema(db: Connection, store: Definition): Definition {
-  const generation = generationOf(define(db, store.settings).definition.journal);
-  // A file that is behind by its own journal gets the rest from its own migrations.
-  if (generation === 0 || generation >= generationOf(store.journal)) createMissing(db, store.objects);
-  const { definition, schema } = define(db, store.settings, store.members);
-  requireWritable(db, schema);
-  const [ours, theirs] = [shapeOf(definition), shapeOf(store)];
-  const isOursSmaller = (table: string) => {
-    const [mine, other] = [ours, theirs].map((shape) => shape.get(foldCase(table)));
-    return mine && other && extendsTable(other, mine);
-  };
-  const objects = [
-    ...definition.objects.filter(({ table }) => isOursSmaller(table) === true),
-    ...store.objects.filter(({ table }) => isOursSmaller(table) === false),
-  ];
-  const common = withLayout({ ...store, objects, lineage: [] });
-  if (!isAdditive(ours, shapeOf(common)) || !isAdditive(theirs, shapeOf(common))) {
-    throw new TidemarkError(
-      'schema-changed',
-      `The schema of ${db.path} is not the store's: ${differences(ours, theirs).join('; ')}.`,
-      {
-        hint: 'Bring the file to the same schema, or join into a new file. The invite is still good on this device.',
-      },
-    );
-  }
-  if (generation === 0 && isAdditive(ours, theirs)) writeJournal(db, store.journal);
-  return common;
 }

@@ -1,6 +1,6 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { type Pending, Pendings } from '../apply/pending.ts';
-import { receive } from '../apply/receive.ts';
+import { type Reshaper, receive } from '../apply/receive.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Work } from '../replica/replica.ts';
 import type { Session } from '../replica/session.ts';
@@ -35,6 +35,14 @@ export function withExpected<T>(
   });
 }
 
+/** Applies a segment of `outbox` to a scratch file as if it were the stream's next entry. */
+export function receiveUnsent(session: Session, outbox: Outbox, replicaSeq: number, reshaper?: Reshaper): void {
+  const seq = session.state.seq + 1;
+  const entry = { type: 'segment' as const, seq, cursor: { seq, hash: '' }, ...outbox.unpack(replicaSeq) };
+  const { refusal } = receive(session, [entry], reshaper);
+  if (refusal) throw refusal;
+}
+
 /** Gives the mirror the effects that the file's unsent transactions have in the file. */
 export function addUnsent({ db, member }: Engine, mirror: Mirror): void {
   const segments = listOutbox(db).values();
@@ -45,15 +53,7 @@ export function addUnsent({ db, member }: Engine, mirror: Mirror): void {
     for (let next = segments.next(); !next.done; next = segments.next()) {
       const { transactions } = outbox.open(next.value.replicaSeq);
       if (transactions[0].migration) {
-        const seq = session.state.seq + 1;
-        const entry = {
-          type: 'segment' as const,
-          seq,
-          cursor: { seq, hash: '' },
-          ...outbox.unpack(next.value.replicaSeq),
-        };
-        const { refusal } = receive(session, [entry], mirror.reshaper);
-        if (refusal) throw refusal;
+        receiveUnsent(session, outbox, next.value.replicaSeq, mirror.reshaper);
         return true;
       }
       for (const { localSeq } of transactions)

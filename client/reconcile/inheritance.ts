@@ -15,6 +15,7 @@ import { remainder, type Twin, writtenAs } from './twin.ts';
 
 /** What the mirror saw of this replica's id. */
 export interface Evidence {
+  replica: string;
   twin: Twin;
   /** The id's origin as of the mirror's checkpoint, if that is past the file's cursor: those segments are gone. */
   compacted: Origin | undefined;

@@ -1,10 +1,10 @@
 /** Finds the writes that a file holds from a lost stream and the reseeded one lacks. Each origin's clock says which. */
 import { addChange, amountOf } from '../apply/counter.ts';
-import { type CellWrite, cellsOf, History, type RowHistory } from '../apply/history.ts';
-import { listOrigins, type Origin } from '../apply/ledger.ts';
-import { birthWrite } from '../apply/plan.ts';
-import { isKnownConflict, lostChanges, openConflicts } from '../conflicts/table.ts';
+import type { CellWrite } from '../apply/history.ts';
+import type { Origin } from '../apply/ledger.ts';
+import { isKnownConflict, lostChanges, openConflict, openConflictIds, openConflicts } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
+import { readState } from '../replica/state.ts';
 import { columnIndex } from '../schema/read-table.ts';
 import { isLoose, isNumbered, numberName, rowName, type Table } from '../schema/table.ts';
 import { Birth, type Change, type Form, numberIn } from '../seal/transaction.ts';
@@ -13,44 +13,10 @@ import { diff, ViewReader, viewOf } from './diff.ts';
 import type { Mirror } from './mirror.ts';
 import type { RecoveredWrite } from './recovery.ts';
 import { changeOf } from './reissuer.ts';
+import { Side } from './side.ts';
 
 const RACED = 'Another device wrote the same row while the relay was without this write.';
-
-/** One side's history, and how far it has each replica's writes. */
-class Side {
-  readonly history: History;
-  readonly origins: Origin[];
-  readonly #byId: Map<number, Origin>;
-  readonly #byReplica: Map<string, Origin>;
-
-  constructor({ db }: Pick<Session, 'db'>) {
-    this.history = new History(db);
-    this.origins = listOrigins(db);
-    this.#byId = new Map(this.origins.map((origin) => [origin.id, origin]));
-    this.#byReplica = new Map(this.origins.map((origin) => [origin.replica, origin]));
-  }
-
-  replicaOf(write: CellWrite): string {
-    return this.#byId.get(write[2])?.replica ?? '';
-  }
-
-  origin(replica: string): Origin | undefined {
-    return this.#byReplica.get(replica);
-  }
-
-  /** True if `other` lacks this write of ours. */
-  isNewTo(other: Side, write: CellWrite): boolean {
-    return write[1] > (other.origin(this.replicaOf(write))?.clock ?? 0);
-  }
-}
-
-/** All of a row's writes, its insert or delete first. */
-function writesOf(history: RowHistory | undefined): CellWrite[] {
-  return [
-    history ? ['', history.bornClock, history.bornOrigin, 0, history.birth] : birthWrite(history),
-    ...cellsOf(history),
-  ];
-}
+const FORGOTTEN = 'A replica held this when the store was reseeded, and its history does not reach back far enough.';
 
 export class LostWrites {
   /** The origins of which the file has more than the stream. */
@@ -58,18 +24,28 @@ export class LostWrites {
   readonly changes: Change[] = [];
   readonly writes = new Map<Change, RecoveredWrite[]>();
   readonly conflicts: { changes: Change[]; reason: string }[] = [];
+  /** The stream's open conflicts that the file has seen settled. */
+  readonly settled: string[] = [];
   readonly #ours: Side;
   readonly #theirs: Side;
   /** The rows that SQLite numbered, by their names in the file. */
   readonly #born = new Set<string>();
+  /** The replicas of which the file holds a transaction as set aside. */
+  readonly #refused: Set<number>;
+  /** True if the stream may lack writes whose history the file has pruned. */
+  readonly #forgetful: boolean;
 
   /** `stream` is a session on the mirror of the new stream. `copy` is the file, with its own writes counted as sequenced. */
   constructor(stream: Session, copy: Mirror) {
-    this.#ours = new Side(copy);
-    this.#theirs = new Side(stream);
+    this.#ours = new Side(copy.db);
+    this.#theirs = new Side(stream.db);
     this.origins = this.#ours.origins.filter(
       ({ replica, stagedUpto }) => stagedUpto > (this.#theirs.origin(replica)?.stagedUpto ?? 0),
     );
+    const open = openConflicts(copy.db);
+    this.#refused = new Set(open.filter(({ kind }) => kind === 'set-aside').map(({ origin }) => origin));
+    const own = readState(copy.db).replica;
+    this.#forgetful = copy.member.horizon > 0 && this.origins.some(({ replica }) => replica !== own);
     if (this.origins.length === 0) return;
     copy.db.run('ATTACH ? AS stream', [stream.db.path]);
     try {
@@ -79,7 +55,9 @@ export class LostWrites {
       copy.db.exec('DETACH stream');
     }
     for (const change of this.changes) this.#nameBirths(change);
-    for (const conflict of openConflicts(copy.db)) {
+    for (const id of openConflictIds(stream.db))
+      if (isKnownConflict(copy.db, id) && !openConflict(copy.db, id)) this.settled.push(id);
+    for (const conflict of open) {
       const [replica, localSeq] = conflict.id.split(/[:.]/);
       const isNew =
         Number(localSeq) > (this.#theirs.origin(replica)?.stagedUpto ?? 0) && !isKnownConflict(stream.db, conflict.id);
@@ -94,42 +72,69 @@ export class LostWrites {
     const shared = [...table.columns.keys()].filter((i) => mine.columns[i]);
     const [ours, theirs] = [mine, streams].map((view) => new ViewReader(db, table, view, shared));
     const ourWrites = (row: Row) =>
-      writesOf(
-        this.#ours.history.get(
-          rowName(
-            held,
-            held.columns.map(({ name }) => row[columnIndex(table, name)]),
-          ),
+      this.#ours.writesOf(
+        rowName(
+          held,
+          held.columns.map(({ name }) => row[columnIndex(table, name)]),
         ),
       );
-    const isLost = (write: CellWrite) => this.#ours.isNewTo(this.#theirs, write);
-    for (const { before, after } of diff(db, table, streams, mine)) {
+    const differing = new Set<string>();
+    for (const { name, before, after } of diff(db, table, streams, mine)) {
       const row = (before ?? after) as Row;
-      if (before && after) continue;
-      const writes = ourWrites(row);
-      const change = { ...changeOf(table, before, after), assigned: !!after && isNumbered(table) && !!writes[0][4] };
-      if (isLost(writes[0]) && !(before && !isLoose(table, row) && this.#raced(table, row).length > 0))
-        this.#add(change, writes);
-      else if (writes.some(isLost)) this.conflicts.push({ changes: [change], reason: RACED });
+      if (isLoose(table, row)) differing.add(name);
+      this.#judge(table, before, after, ourWrites(row));
     }
-    // Two counters can be equal and still each lack a change, so the history decides here, not the values.
-    for (const row of table.key.length > 0 ? ours.rows() : []) {
-      const writes = isLoose(table, row) ? [] : ourWrites(row);
-      const current = writes.some(isLost) && theirs.read(row);
+    // Equal values can hide writes: two counters can each lack a change, and two multisets each a copy.
+    for (const row of ours.rows()) {
+      const writes = ourWrites(row);
+      if (!writes.some(this.#isLost)) continue;
+      const current = isLoose(table, row) ? undefined : theirs.read(row);
       if (current) this.#merge(table, current, row, writes);
+      if (!isLoose(table, row) || differing.has(rowName(table, row)) || this.#raced(table, row).length === 0) continue;
+      differing.add(rowName(table, row));
+      const change = writes[0][3] > 0 ? changeOf(table, null, row) : changeOf(table, row, null);
+      this.conflicts.push({ changes: [change], reason: RACED });
+    }
+  }
+
+  readonly #isLost = (write: CellWrite): boolean => this.#ours.isNewTo(this.#theirs, write);
+
+  /** For a row that the stream has as `before` and the file as `after`. */
+  #judge(table: Table, before: Row | null, after: Row | null, writes: CellWrite[]): void {
+    const row = (before ?? after) as Row;
+    const raced = this.#raced(table, row);
+    const change = { ...changeOf(table, before, after), assigned: !before && isNumbered(table) && !!writes[0][4] };
+    const doubt = (reason: string) => void this.conflicts.push({ changes: [change], reason });
+    if (!after && !isLoose(table, row)) {
+      const [birth] = this.#theirs.writesOf(rowName(table, row));
+      const isUnseen = this.#theirs.isNewTo(this.#ours, birth);
+      // The file's tombstone under this number is another row's.
+      if (isUnseen && birth[4]) return;
+      // A recovered row can be under another key than its tombstone, but a file that saw it born has seen it go.
+      if (!isUnseen && birth[3] > 1) {
+        const author = this.#ours.origin(this.#theirs.replicaOf(birth))?.id ?? 0;
+        if (raced.length > 0 || this.#refused.has(author)) doubt(RACED);
+        else this.#add(change, []);
+        return;
+      }
+    }
+    if (!writes.some(this.#isLost)) {
+      if (this.#forgetful && raced.length === 0) doubt(FORGOTTEN);
+    } else if (!before || !after) {
+      const isClear = raced.length === 0 || (!before && !isLoose(table, row));
+      if (this.#isLost(writes[0]) && isClear) this.#add(change, writes);
+      else doubt(RACED);
     }
   }
 
   /** The stream's writes to a row that the file never had. */
   #raced(table: Table, row: Row): CellWrite[] {
-    return writesOf(this.#theirs.history.get(rowName(table, row))).filter((write) =>
-      this.#theirs.isNewTo(this.#ours, write),
-    );
+    return this.#theirs.writesOf(rowName(table, row)).filter((write) => this.#theirs.isNewTo(this.#ours, write));
   }
 
   #merge(table: Table, current: Row, row: Row, writes: CellWrite[]): void {
-    const isLost = (write: CellWrite) => this.#ours.isNewTo(this.#theirs, write);
-    const theirWrites = writesOf(this.#theirs.history.get(rowName(table, current)));
+    const isLost = this.#isLost;
+    const theirWrites = this.#theirs.writesOf(rowName(table, current));
     const raced = this.#raced(table, current);
     const [born] = writes;
     if (isLost(born) && born[4]) {

@@ -9,7 +9,7 @@ import { findOrigin } from '../apply/ledger.ts';
 import { judgeMigration } from '../migrate/migration.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
-import { type Enrolled, readEnrolled, readState } from '../replica/state.ts';
+import { type Enrolled, membershipOf, readEnrolled, readState } from '../replica/state.ts';
 import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
 import type { Member } from '../stream/index.ts';
 import type { CallOptions } from '../sync/link.ts';
@@ -44,7 +44,7 @@ export async function reconcile(engine: Engine, options: ReconcileOptions): Prom
     if (mirror.cursor.seq === seq && mirror.cursor.hash !== hash) {
       throw new TidemarkError('relay-rolled-back', `The relay's stream up to ${seq} is not this file's.`);
     }
-    await settleOn(engine, mirror, { twin, compacted }, options);
+    await settleOn(engine, mirror, { replica, twin, compacted }, options);
     // Joiners get the new schema from a checkpoint, so the first to migrate leaves one.
     const { store } = readEnrolled(mirror.db) as Enrolled;
     if (mirror.reshaper.used && store.layout === (readEnrolled(engine.db) as Enrolled).definition.layout)
@@ -68,7 +68,7 @@ export async function settleOn(
     if (outcome instanceof TidemarkError) throw outcome;
     next = outcome;
   }
-  engine.member = mirror.member;
+  if (readState(engine.db).membership === membershipOf(mirror.member)) engine.member = mirror.member;
 }
 
 /** What has to happen before another try. */
@@ -76,6 +76,8 @@ type Next = (() => Promise<void>) | undefined;
 
 function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boolean): Next | TidemarkError {
   const { db, state, definition, pendings, outbox } = session;
+  // Another process on the file has got further meanwhile, and may already have sent what it reissued.
+  if (state.replica !== evidence.replica) return undefined;
   const follow = () => mirror.follow(Infinity, evidence.twin.observe);
   const reseeded = evidence.sentUpto !== undefined;
   if (!reseeded && state.seq > mirror.cursor.seq) {

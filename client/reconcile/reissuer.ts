@@ -41,6 +41,8 @@ export class Reissuer {
   readonly #births = new Map<string, { number: bigint; localSeq: number }>();
   /** By their old `local_seq`, the new one of the transactions that were set aside. */
   readonly #asides = new Map<number, number>();
+  /** Those of them that the stream may well hold. What builds on one stands or falls by its own values. */
+  readonly #doubted = new Set<number>();
   #queue: Sealable[] = [];
   #queued = 0;
 
@@ -58,17 +60,20 @@ export class Reissuer {
     doubt: string | undefined,
     extra: Partial<Sealable> = {},
   ): void {
-    const { localSeq, tag, trail, settles, part, more, follows } = transaction;
+    const { localSeq, tag, trail, settles, part, more, follows, inherits } = transaction;
     const changes = transaction.changes.map((change, index) => filled(change, keepsakes?.get(index)?.row));
     const reason =
       transaction.aside ??
       doubt ??
-      (follows.some((other) => this.#asides.has(other)) ? 'It builds on a transaction that was set aside.' : undefined);
+      (follows.some((other) => this.#asides.has(other) && !this.#doubted.has(other))
+        ? 'It builds on a transaction that was set aside.'
+        : undefined);
     const outcome = reason === undefined ? this.#attempt({ ...transaction, changes }, basis) : new Refusal(reason);
-    const common = { tag, trail, settles, part, more, ...extra };
+    const common = { tag, trail, settles, part, more, inherits, ...extra };
     const next = this.#nextLocalSeq();
     if (outcome instanceof Refusal) {
       this.#asides.set(localSeq, next);
+      if (doubt !== undefined && !more) this.#doubted.add(localSeq);
       this.push({ ...common, ...this.aside(changes, outcome.reason) });
       return;
     }

@@ -2,60 +2,29 @@
  * A relay that has lost data gets the store back from the replicas. An owner starts a new stream from its own state.
  * Each replica then sends what it holds beyond that, and takes the result.
  */
-import { join } from 'node:path';
 import { TidemarkError } from '../../protocol/errors.ts';
-import { receive } from '../apply/receive.ts';
-import { withScratch } from '../checkpoint/scratch.ts';
+import { findOrigin } from '../apply/ledger.ts';
 import type { Engine } from '../replica/engine.ts';
-import { type Enrolled, readEnrolled, readState, updateEnrolled } from '../replica/state.ts';
+import { type Enrolled, membershipOf, readEnrolled, readState, updateEnrolled } from '../replica/state.ts';
 import { isAdditive, shapeOf } from '../schema/shape.ts';
-import { listOutbox, nextToSend } from '../seal/outbox.ts';
+import { nextToSend } from '../seal/outbox.ts';
 import type { Member } from '../stream/index.ts';
 import { type CallOptions, transferOptions } from '../sync/link.ts';
 import { absorb } from './absorb.ts';
+import { alignNumbers } from './align-numbers.ts';
 import { LostWrites } from './lost-writes.ts';
-import { Mirror, openMirrorFile, withMirror } from './mirror.ts';
+import { type Mirror, withMirror } from './mirror.ts';
 import { settleOn } from './reconcile.ts';
 import type { Recovery } from './recovery.ts';
 import { Reissuer } from './reissuer.ts';
 import { Twin } from './twin.ts';
+import { dropUnsent, isTwins, sequenceUnsent, withCopy } from './working-copy.ts';
 
 const MAX_TRIES = 10;
 
 export interface ReseedOptions extends CallOptions {
   apiKey?: string;
   ticket?: string;
-}
-
-/** Runs `work` on a copy of the file in which its unsent writes count as sequenced, and so have a history. */
-async function withCopy<T>(engine: Engine, options: CallOptions, work: (copy: Mirror) => Promise<T>): Promise<T> {
-  await engine.afterSealing(() => {}, options);
-  return withScratch(engine.db.path, async (folder) => {
-    const path = join(folder, 'copy');
-    engine.db.run('VACUUM INTO ?', [path]);
-    const db = openMirrorFile(engine, path);
-    try {
-      const copy = new Mirror(engine, db, engine.member, folder, options);
-      copy.replica.write((session) => {
-        session.sealAll();
-        Object.assign(session.state, { renew: 0, schema: 'current' });
-        for (const { replicaSeq } of listOutbox(db)) {
-          const seq = session.state.seq + 1;
-          const entry = {
-            type: 'segment' as const,
-            seq,
-            cursor: { seq, hash: '' },
-            ...session.outbox.unpack(replicaSeq),
-          };
-          const { refusal } = receive(session, [entry]);
-          if (refusal) throw refusal;
-        }
-      });
-      return await work(copy);
-    } finally {
-      db.close();
-    }
-  });
 }
 
 /** Replaces the store on the relay with this file's state. */
@@ -71,6 +40,7 @@ export async function reseed(engine: Engine, { apiKey, ticket, ...options }: Res
     );
   }
   await withCopy(engine, options, async (copy) => {
+    copy.replica.write(sequenceUnsent);
     // The new stream counts from 1 again, and all of this comes before it.
     copy.db.exec(`
       UPDATE _tidemark_history SET seq = 1, otherSeq = 0, bornSeq = min(bornSeq, 1), diedSeq = min(diedSeq, 1),
@@ -87,36 +57,52 @@ export async function reseed(engine: Engine, { apiKey, ticket, ...options }: Res
 }
 
 /** Brings the file onto the stream that `member` belongs to, which an owner has reseeded. */
-export async function followReseed(engine: Engine, member: Member, options: CallOptions): Promise<void> {
+export async function followReseed(engine: Engine, member: Member, options: CallOptions, tries = 1): Promise<void> {
   const { definition } = readEnrolled(engine.db) as Enrolled;
   if (engine.replica.schemaChanges.length > 0 || readState(engine.db).schema !== 'current') {
     return absorb(engine, { ...options, member, doubtful: true });
   }
-  await withCopy(engine, options, async (copy) => {
-    for (let tries = 1; ; tries++) {
-      const done = await withMirror(engine, { ...options, member, from: 'newest' }, async (mirror) => {
-        await mirror.follow();
-        if (!isAdditive(shapeOf((readEnrolled(mirror.db) as Enrolled).store), shapeOf(definition)))
-          return 'other-schema';
-        const refusal = await sendLostWrites(mirror, copy);
-        // Another replica may have brought back the same writes meanwhile.
-        if (refusal?.kind === 'head-moved' && tries < MAX_TRIES) return 'again';
-        if (refusal) throw refusal;
-        const { replica, localSeq } = readState(copy.db);
-        const twin = copy.replica.write(({ names }) => new Twin(replica, names, []));
-        await settleOn(engine, mirror, { twin, compacted: undefined, sentUpto: localSeq }, { signal: options.signal });
-        return 'done';
-      });
-      if (done === 'other-schema') return absorb(engine, { ...options, member, doubtful: false });
-      if (done === 'done') return;
-    }
+  const outcome = await withMirror(engine, { ...options, member, from: 'newest' }, async (mirror) => {
+    await mirror.follow();
+    if (!isAdditive(shapeOf((readEnrolled(mirror.db) as Enrolled).store), shapeOf(definition))) return 'other-schema';
+    return withCopy(engine, options, (copy) => recover(engine, mirror, copy, options));
   });
+  if (outcome === 'other-schema') await absorb(engine, { ...options, member, doubtful: false });
+  if (outcome !== 'head-moved') return;
+  // Another replica may have brought back the same writes meanwhile.
+  if (tries === MAX_TRIES) throw new TidemarkError('head-moved', 'The stream kept moving while writes were recovered.');
+  return followReseed(engine, member, options, tries + 1);
+}
+
+async function recover(
+  engine: Engine,
+  mirror: Mirror,
+  copy: Mirror,
+  { signal }: CallOptions,
+): Promise<'done' | 'head-moved'> {
+  const { replica, localSeq, membership } = readState(copy.db);
+  // Another process on the file has been quicker.
+  if (membership === membershipOf(mirror.member)) return 'done';
+  const head = findOrigin(mirror.db, replica);
+  const evidence = copy.replica.write((session) => {
+    // A twin's transactions have the same ids as this file's, so its clock is all that tells which may be in the stream.
+    const forked = isTwins(session, head);
+    (forked ? dropUnsent : sequenceUnsent)(session);
+    const twin = new Twin(replica, session.names, []);
+    return { replica, twin, compacted: forked ? head : undefined, sentUpto: forked ? 0 : localSeq };
+  });
+  const refusal = await sendLostWrites(mirror, copy);
+  if (refusal?.kind === 'head-moved') return refusal.kind;
+  if (refusal) throw refusal;
+  await settleOn(engine, mirror, evidence, { signal });
+  return 'done';
 }
 
 /** As one segment, which the relay takes only if the stream still ends where the mirror does. */
 async function sendLostWrites(mirror: Mirror, copy: Mirror): Promise<TidemarkError | undefined> {
   const { transport, signal } = mirror.link;
   mirror.replica.write((session) => {
+    copy.replica.write((held) => alignNumbers(held, session));
     const lost = new LostWrites(session, copy);
     if (lost.origins.length === 0) return;
     const reissuer = new Reissuer(session);
@@ -128,6 +114,7 @@ async function sendLostWrites(mirror: Mirror, copy: Mirror): Promise<TidemarkErr
     session.seal([
       { ...sealable, recovery },
       ...asides,
+      ...lost.settled.map((settles) => ({ tag: 0, captures: [], settles })),
       ...lost.conflicts.map(({ changes, reason }) => reissuer.aside(changes, reason)),
     ]);
   });

@@ -83,6 +83,8 @@ export function takeBookkeeping(session: Session, mirror: Mirror, change: () => 
     addMembers(db, mirror.member.membership());
     const members = assignIds(memberNames(definition), store.members);
     const { relay, deviceId } = mirror.member;
+    // A reseeded stream counts from 1 again.
+    if (state.membership !== membershipOf(mirror.member)) state.rejectedSeq = 0;
     state.membership = membershipOf(mirror.member);
     updateEnrolled(db, { relay, deviceId, store, definition: { ...definition, members } });
     const schema = readSchema(db, definition.settings, members);

@@ -16,7 +16,7 @@ export interface Announcements {
 export class Announcer {
   readonly #replica: Replica;
   readonly #emitter: Pick<EventEmitter<Announcements>, 'emit'>;
-  #seen: { revision: number; seq: number; renumbering: number };
+  #seen: { revision: number; seq: number; renumbering: number; membership: string };
 
   constructor(replica: Replica, emitter: Pick<EventEmitter<Announcements>, 'emit'>) {
     this.#replica = replica;
@@ -30,10 +30,12 @@ export class Announcer {
     if (readState(db).revision === seen.revision) return;
     const { tables, renumberings, conflicts } = db.transaction('BEGIN', () => {
       this.#seen = this.#position();
+      // A reseeded stream counts anew, and has all its older conflicts at 1.
+      const afterSeq = this.#seen.membership === seen.membership ? seen.seq : 1;
       return {
         tables: changedSince(db, seen.revision),
         renumberings: listRenumberings(db, seen.renumbering),
-        conflicts: unsettledConflicts(db, seen.seq).map((row) => present(db, row)),
+        conflicts: unsettledConflicts(db, afterSeq).map((row) => present(db, row)),
       };
     });
     // A listener that throws must not look like a failure of the sync that it hears of.
@@ -43,7 +45,7 @@ export class Announcer {
   }
 
   #position() {
-    const { revision, seq } = readState(this.#replica.db);
-    return { revision, seq, renumbering: lastRenumberingId(this.#replica.db) };
+    const { revision, seq, membership } = readState(this.#replica.db);
+    return { revision, seq, membership, renumbering: lastRenumberingId(this.#replica.db) };
   }
 }

@@ -17,6 +17,7 @@ import {
   readEnrolled,
   readMembers,
   readState,
+  shrinkMembers,
 } from './state.ts';
 
 /** A replica's file together with its device's membership. It waits for the file, where {@link Replica} would fail. */
@@ -34,6 +35,7 @@ export class Engine {
   onCapture = () => {};
   readonly #closing = new AbortController();
   #framer: Framer | undefined;
+  #shrunkHorizon = 0;
 
   constructor(environment: Environment, member: Member) {
     const { db, now, random, time } = environment;
@@ -91,20 +93,28 @@ export class Engine {
 
   /** Runs one engine transaction as soon as the file is free. */
   async transact<T>(work: Work<T>, options: TransactOptions & Abortable = {}): Promise<T> {
-    const { db, replica } = this;
+    const { replica } = this;
     this.requireOpen();
     if (!options.prepare) await this.learnMembers();
     const job = () => {
       this.requireOpen();
       return replica.transact((state, open) => {
-        // Whatever is sealed under a new key must be readable after a restart.
-        if (state.membership === membershipOf(this.member)) addMembers(db, this.member.membership(lastMemberSeq(db)));
+        if (state.membership === membershipOf(this.member)) this.#storeMembers();
         return work(state, open);
       }, options);
     };
     const result = await this.environment.whenFree(job, options.signal ?? this.#closing.signal);
     this.onCommit();
     return result;
+  }
+
+  /** Whatever is sealed under a new key must be readable after a restart. */
+  #storeMembers(): void {
+    const { db, member } = this;
+    addMembers(db, member.membership(lastMemberSeq(db)));
+    if (member.prunedHorizon === this.#shrunkHorizon) return;
+    shrinkMembers(db, member);
+    this.#shrunkHorizon = member.prunedHorizon;
   }
 
   /** Runs `work` in a session in which the log is empty. */

@@ -6,11 +6,13 @@ import { lastLogId } from '../capture/log.ts';
 import { Restorer } from '../checkpoint/restore.ts';
 import { downloadPath } from '../checkpoint/scratch.ts';
 import { absorb } from '../reconcile/absorb.ts';
+import { vetSchema } from '../reconcile/align-schema.ts';
 import { withMirror } from '../reconcile/mirror.ts';
 import { reconcile } from '../reconcile/reconcile.ts';
 import { followReseed } from '../reconcile/reseed.ts';
 import { isOurs, listObjects } from '../schema/objects.ts';
 import { lastInOutbox } from '../seal/outbox.ts';
+import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
 import { type CallOptions, transferOptions } from '../sync/link.ts';
 import { Puller } from '../sync/pull.ts';
@@ -18,10 +20,19 @@ import type { Engine } from './engine.ts';
 import { beginReplica, uninstall } from './install.ts';
 import { type Enrolled, readEnrolled, readState } from './state.ts';
 
+function isBlank(db: Connection): boolean {
+  return (
+    !readEnrolled(db)?.finished && listObjects(db).every((object) => isOurs(object) || isOurs({ name: object.table }))
+  );
+}
+
+/** Refuses a file that cannot join, while the invite is still unused. `engine.member` is the invite. */
+export async function vetFile(engine: Engine, options: CallOptions): Promise<void> {
+  if (!(await engine.environment.whenFree(() => isBlank(engine.db)))) await vetSchema(engine, options);
+}
+
 export async function fillReplica(engine: Engine, options: CallOptions): Promise<void> {
   const { db, member, environment } = engine;
-  const isBlank = () =>
-    !readEnrolled(db)?.finished && listObjects(db).every((object) => isOurs(object) || isOurs({ name: object.table }));
   const restore = (path: string, cursor: Cursor, makeRoom: () => boolean) =>
     environment.whenFree(
       () =>
@@ -33,13 +44,13 @@ export async function fillReplica(engine: Engine, options: CallOptions): Promise
         }),
       options.signal,
     );
-  if (!(await environment.whenFree(isBlank))) {
+  if (!(await environment.whenFree(() => isBlank(db)))) {
     await environment.useWal();
     return absorb(engine, { ...options, doubtful: false });
   }
 
   const path = downloadPath(db.path);
-  await restore(path, await member.getCheckpoint(path, transferOptions(options, 'download')), isBlank);
+  await restore(path, await member.getCheckpoint(path, transferOptions(options, 'download')), () => isBlank(db));
   rmSync(path, { force: true });
   await environment.useWal();
   const failure = await new Puller(engine.link(member.http(readState(db).replica), options))

@@ -144,6 +144,14 @@ export function addMembers(db: Connection, records: MemberRecord[]): void {
   for (const { seq, bytes } of records) db.run('INSERT OR IGNORE INTO _tidemark_member VALUES (?, ?)', [seq, bytes]);
 }
 
+/** Drops the stored entries that `member` has seen and no longer needs. */
+export function shrinkMembers(db: Connection, member: Member): void {
+  db.run('DELETE FROM _tidemark_member WHERE seq <= ? AND seq NOT IN (SELECT value FROM json_each(?))', [
+    member.membershipSeq,
+    JSON.stringify(member.membership().map(({ seq }) => seq)),
+  ]);
+}
+
 export function lastMemberSeq(db: Connection): number {
   return db.get<{ seq: number | null }>('SELECT max(seq) AS seq FROM _tidemark_member')?.seq ?? 0;
 }

@@ -2,6 +2,7 @@
 import { toHex } from '../../protocol/codec.ts';
 import type { EntryFields, Role } from '../../protocol/entry.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
+import { ID_PATTERN } from '../../protocol/ids.ts';
 import type { Roster } from '../../protocol/roster.ts';
 import { KEY_BYTES, type Random } from '../keys/cipher.ts';
 import { type Identity, identityFromSecret } from '../keys/identity.ts';
@@ -97,9 +98,10 @@ export async function revokeFields(actor: Actor, device: string, witness?: Roste
 export async function revoke(actor: Actor, device: string, options: Abortable): Promise<Revocation> {
   const { roster } = actor.membership;
   const openInvites = () => [...roster.invites.values()].filter(({ status }) => status === 'open');
-  const isRevoked = () => roster.devices.get(device)?.status === 'revoked';
+  const isRevoked = () => roster.revoked.has(device);
   await refresh(actor, options);
-  if (!roster.devices.has(device)) {
+  // A device that joined in the part of the stream that a reseed lost is not listed, and still has the key.
+  if (!roster.devices.has(device) && !(roster.reseed && ID_PATTERN.test(device))) {
     const hint = 'List the ids with `tidemark devices`.';
     throw new TidemarkError('not-found', `The store has no device ${device}.`, { hint });
   }

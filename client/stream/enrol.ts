@@ -52,6 +52,8 @@ export interface CreateStoreOptions extends EnrolOptions {
 export interface JoinStoreOptions extends EnrolOptions {
   readonly code: string;
   readonly ephemeral?: boolean | undefined;
+  /** Reads the store as the invite, which stays unused if this throws. */
+  readonly vet?: ((guest: Member) => Promise<void>) | undefined;
 }
 
 export interface OpenStoreOptions extends MemberOptions {
@@ -169,6 +171,10 @@ export async function joinStore(options: JoinStoreOptions): Promise<Enrolment> {
     const guest = await actorOf(code.secret, membership, endpoint, options);
     // This comes first, so that a store with nothing to join does not use the invite up.
     checkpointSeq = (await requireManifest(guest.client, options)).cursor.seq;
+    if (options.vet) {
+      await refresh(guest, options, checkpointSeq);
+      await options.vet(new Member(guest, folder));
+    }
     await appendEntry(
       guest,
       async (signedBy, key) => {

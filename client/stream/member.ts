@@ -70,6 +70,11 @@ export class Member {
     return this.#actor.membership.roster.horizon;
   }
 
+  /** Changes when `membership()` may have lost the entries of devices that are gone. */
+  get prunedHorizon(): number {
+    return this.#actor.membership.prunedHorizon;
+  }
+
   /** Names the reseed that this member's stream starts with, or is empty. It never changes: see `fresh`. */
   get generation(): string {
     return this.#actor.membership.roster.reseed?.hash ?? '';

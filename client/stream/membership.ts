@@ -30,6 +30,11 @@ export class Membership implements Standing {
     this.roster = new Roster(genesisHash);
   }
 
+  /** The horizon as of which {@link prune} has dropped entries. */
+  get prunedHorizon(): number {
+    return this.#prunedHorizon;
+  }
+
   get hasJoined(): boolean {
     return this.#isOfMember || this.#newest !== undefined;
   }

@@ -21,6 +21,8 @@ export type Connection =
 const FINAL: ErrorKind[] = ['revoked', 'retired', 'no-such-store', 'newer-format', 'closed', 'not-synced'];
 /** A connection that lasted this long resets the backoff. */
 const HEALTHY_MS = 5000;
+/** A relay that restarts drops all its replicas at once, so even their first wait is as wide as after this many failures. */
+const RECONNECT_FAILURES = 4;
 const UPKEEP_DELAY_MS = 10_000;
 
 export interface LiveHost {
@@ -39,7 +41,6 @@ export class Live {
   readonly #stop = new AbortController();
   readonly #watcher: Watcher;
   #wakePush: (() => void) | undefined;
-
   #waking = false;
   #upkeep: NodeJS.Timeout | undefined;
 
@@ -89,10 +90,14 @@ export class Live {
       const cause = await this.#stayConnected().catch(asFailure);
       const error = REPAIRABLE.includes(cause.kind) ? await this.#repair(signal).catch(asFailure) : cause;
       if (signal.aborted) break;
-      if (!error) continue;
-      if (FINAL.includes(error.kind)) return this.#host.report({ state: 'stopped', error: refused(error) });
       if (performance.now() - startMs > HEALTHY_MS) failures = 1;
-      const retryInMs = backoffMs(failures, error);
+      if (!error) {
+        // A round that keeps finding nothing wrong must not make this spin.
+        if (failures > 1) await sleep(backoffMs(failures - 1), signal).catch(() => {});
+        continue;
+      }
+      if (FINAL.includes(error.kind)) return this.#host.report({ state: 'stopped', error: refused(error) });
+      const retryInMs = backoffMs(Math.max(failures, RECONNECT_FAILURES), error);
       this.#host.report({ state: 'waiting', error: refused(error), retryInMs });
       await sleep(retryInMs, signal).catch(() => {});
     }
@@ -121,6 +126,8 @@ export class Live {
         if (!error) continue;
         if (signal.aborted || FINAL.includes(error.kind) || REPAIRABLE.includes(error.kind)) throw error;
         note(side, error);
+        // A full store sends no pages to set off upkeep, and only upkeep makes room.
+        if (error.kind === 'quota' && !(await this.#repair(signal).catch(asFailure))) continue;
         await sleep(backoffMs(failures, error), signal);
         link.time.expire();
       }

@@ -5,7 +5,7 @@ import { reconcile } from '../reconcile/reconcile.ts';
 import { followReseed } from '../reconcile/reseed.ts';
 import type { Engine } from '../replica/engine.ts';
 import { isUnrecorded, readState, schemaAilment } from '../replica/state.ts';
-import type { CallOptions } from './link.ts';
+import type { Link } from './link.ts';
 
 export const REPAIRABLE: ErrorKind[] = ['store-behind', 'below-horizon', 'schema-changed', 'relay-rolled-back'];
 
@@ -20,11 +20,12 @@ export function findAilment({ db, replica }: Engine): TidemarkError | undefined 
 }
 
 /** Throws if the cause stays. */
-export async function repair(engine: Engine, cause: TidemarkError, options: CallOptions): Promise<void> {
-  const member = await engine.member.fresh(options).catch((error) => {
+export async function repair(engine: Engine, cause: TidemarkError, link: Link): Promise<void> {
+  const options = { signal: link.signal, onProgress: link.onProgress };
+  const member = await link.member.fresh(options).catch((error) => {
     throw cause.kind === 'relay-rolled-back' && error?.kind === 'membership' ? cause : error;
   });
-  if (member.generation !== engine.member.generation) return followReseed(engine, member, options);
+  if (member.generation !== link.member.generation) return followReseed(engine, member, options);
   if (cause.kind === 'relay-rolled-back') throw cause;
   if (engine.replica.schemaChanges.length > 0 || isUnrecorded(readState(engine.db)))
     return pickUpChanges(engine, options);

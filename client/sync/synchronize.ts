@@ -2,6 +2,7 @@ import { TidemarkError } from '../../protocol/errors.ts';
 import { checkpointDebt, moveHorizon, writeCheckpoint } from '../checkpoint/upkeep.ts';
 import type { Engine } from '../replica/engine.ts';
 import { isUnrecorded, readState, schemaAilment } from '../replica/state.ts';
+import { explain } from '../sqlite/failure.ts';
 import type { CallOptions } from './link.ts';
 import { Puller } from './pull.ts';
 import { findAilment, REPAIRABLE, repair } from './repair.ts';
@@ -15,12 +16,21 @@ const OFFSET_NOISE_MS = 2000;
 /** Pushes and pulls over HTTP, with whatever repairs that takes. */
 export async function synchronize(engine: Engine, options: CallOptions): Promise<SyncReport> {
   const { db, environment } = engine;
-  await engine.cutLog();
-  await engine.learnMembers();
+  const refusalOf = (error: unknown): Refused => {
+    if (error instanceof TidemarkError && error.kind === 'aborted') throw error;
+    return refused(explain(error, db.path));
+  };
+  const unwritable = await engine.cutLog().then(() => undefined, refusalOf);
+  if (unwritable)
+    return {
+      push: { ...unwritable, segments: 0 },
+      pull: { ...unwritable, transactions: 0 },
+    };
   let [segments, transactions] = [0, 0];
   for (let repairs = 0; ; repairs++) {
     // An engine transaction waits for a migration that runs, and notices one that was killed.
     if (readState(db).migrating) await engine.transact(() => {}, options).catch(engine.ignoreRefusal);
+    await engine.learnMembers();
     const state = readState(db);
     const link = engine.link(engine.member.http(state.replica), options);
     const puller = new Puller(link);
@@ -56,18 +66,14 @@ function nothingDone(): SyncReport {
   return { push: { status: 'skipped', segments: 0 }, pull: { status: 'skipped', transactions: 0 } };
 }
 
-function refusalOf(error: unknown): Refused {
-  if (error instanceof TidemarkError && error.kind === 'aborted') throw error;
-  return refused(error);
+/** True if {@link keepUp} has something to do. */
+export function needsUpkeep(engine: Engine, puller: Puller): boolean {
+  return isDue(checkpointDebt(engine), puller) || isRipe(engine, puller) || readState(engine.db).retiring !== null;
 }
 
-/** True if {@link keepUp} has something to do. The last writer goes first, so that replicas do not all checkpoint at once. */
-export function needsUpkeep(engine: Engine, puller: Puller): boolean {
-  return (
-    checkpointDebt(engine) >= (puller.wroteLast ? 1 : 3) ||
-    isRipe(engine, puller) ||
-    readState(engine.db).retiring !== null
-  );
+/** The last writer goes first, so that replicas do not all checkpoint at once. */
+function isDue(debt: number, { wroteLast }: Puller): boolean {
+  return debt >= (wroteLast ? 1 : 3);
 }
 
 function isRipe({ db, member }: Engine, { ripeSeq }: Puller): boolean {
@@ -87,6 +93,5 @@ export async function keepUp(engine: Engine, puller: Puller, options: CallOption
   }
   if (isRipe(engine, puller)) await moveHorizon(engine, puller.ripeSeq, options);
   const debt = checkpointDebt(engine);
-  if (debt >= (puller.wroteLast ? 1 : 3) || (full && backlog > 0))
-    await writeCheckpoint(engine, full || debt >= 4, options);
+  if (isDue(debt, puller) || (full && backlog > 0)) await writeCheckpoint(engine, full || debt >= 4, options);
 }

@@ -24,7 +24,7 @@ export class Author {
         cursor: { seq, hash },
         layout: enrolled.definition.layout,
         schema: readSchema(db, enrolled.definition.settings, enrolled.definition.members),
-        member: await openStore({ ...enrolled, keys: peer.options.keys, membership: readMembers(db) }),
+        member: await openStore({ ...enrolled, ...peer.options, membership: readMembers(db) }),
       });
     } finally {
       db.close();

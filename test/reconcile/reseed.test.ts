@@ -1,0 +1,167 @@
+import { expect, test } from 'vitest';
+import { join } from '../../client/index.ts';
+import { Author } from '../support/author.ts';
+import { converge, later } from '../support/cluster.ts';
+import { expectSettled, refund, seal, sell, useShop } from './shop.ts';
+
+const shop = useShop();
+const note = (peer, who, text) => peer.exec(`UPDATE sale SET note = '${text}' WHERE who = '${who}'`);
+const notes = (peer) => peer.rows('SELECT who, note FROM sale WHERE note NOT NULL ORDER BY who');
+
+test.each([
+  [1, 2, 3],
+  [3, 2, 1],
+  [2, 3, 1],
+  [1, 3, 2],
+])(
+  'followers that are ahead by different amounts bring each write back once, in the order %i %i %i',
+  async (...order) => {
+    const peers = await shop.open(4);
+    const [a, b, c, d] = peers;
+    for (const who of ['old', 'old and refunded']) sell(a, who);
+    await converge(peers);
+    for (const who of ['first', 'refunded']) sell(b, who);
+    await b.sync();
+    await c.sync();
+    note(c, 'first', 'by c');
+    refund(c, 'old and refunded');
+    sell(c, 'second');
+    await c.sync();
+    await d.sync();
+    refund(d, 'refunded');
+    note(d, 'second', 'by d');
+    await d.sync();
+    // Each of these takes a number that another row has elsewhere.
+    for (const [i, peer] of peers.entries()) sell(peer, `unsent ${i}`);
+    await seal(b);
+    shop.relay.restore();
+    await shop.reseed(a);
+    sell(a, 'new');
+    await expectSettled(
+      [a, ...order.map((i) => peers[i])],
+      ['old', 'first', 'second', 'new', 'unsent 0', 'unsent 1', 'unsent 2', 'unsent 3'],
+    );
+    expect(notes(a)).toEqual([
+      ['first', 'by c'],
+      ['second', 'by d'],
+    ]);
+  },
+);
+
+test('writes that raced across the fork end as they would have, with the loser as a conflict', async () => {
+  const [a, b] = await shop.open();
+  for (const who of ['both', 'gone']) sell(a, who);
+  await converge([a, b]);
+  note(a, 'both', 'earlier');
+  refund(a, 'gone');
+  await later();
+  note(b, 'both', 'later');
+  note(b, 'gone', 'orphan');
+  await b.sync();
+  shop.relay.restore();
+  await shop.reseed(a);
+  const heard = [];
+  b.store.on('conflict', (conflict) => heard.push(conflict));
+  await expectSettled(
+    [b, a],
+    ['both'],
+    [{ changes: [{ lost: { note: 'orphan' } }] }, { changes: [{ lost: { note: 'earlier' } }] }],
+  );
+  expect(notes(a)).toEqual([['both', 'later']]);
+  expect(heard).toHaveLength(2);
+});
+
+test('a keyless row that both forks inserted is not taken for one insert', async () => {
+  const [a, b] = await shop.start('CREATE TABLE tick(what)');
+  for (const peer of [a, b]) peer.exec("INSERT INTO tick VALUES ('same')");
+  b.exec("INSERT INTO tick VALUES ('twice'), ('twice')");
+  await b.sync();
+  shop.relay.restore();
+  await shop.reseed(a);
+  await converge([b, a]);
+  expect(a.rows('SELECT what FROM tick ORDER BY 1').flat()).toEqual(['same', 'twice', 'twice']);
+  expect(a.store.conflicts()).toMatchObject([{ changes: [{ lost: { what: 'same' } }] }]);
+});
+
+test('open conflicts come back once, and one that was settled stays so', async () => {
+  const [a, b, c] = await shop.open(3);
+  async function race(loser, winner, label) {
+    loser.exec(`UPDATE stock SET label = 'lost ${label}'`);
+    await later();
+    winner.exec(`UPDATE stock SET label = '${label}'`);
+    await converge([loser, winner]);
+  }
+  await race(b, c, 'dismissed');
+  await race(b, c, 'known');
+  await a.sync();
+  await b.store.dismiss(b.store.conflicts()[0].id);
+  await race(b, c, 'unknown');
+  shop.relay.restore();
+  await shop.reseed(a);
+  await expectSettled(
+    [b, c, a],
+    [],
+    ['known', 'unknown'].map((label) => ({ changes: [{ lost: { label: `lost ${label}` } }] })),
+  );
+  expect(a.rows('SELECT label FROM stock')).toEqual([['unknown']]);
+});
+
+test('what a follower holds from below its horizon is kept as conflicts, where the owner was behind even that', async () => {
+  const [a, b] = await shop.open();
+  const other = shop.peer();
+  other.store = await join(other.db, await a.store.invite({ role: 'owner' }), other.options);
+  await a.sync();
+  other.exec("INSERT INTO stock VALUES ('bolt', 1, 'pruned')");
+  await shop.compact(other);
+  await b.sync();
+  shop.relay.restore();
+  await shop.reseed(a);
+  await expectSettled([b, other, a], [], [{ changes: [{ lost: { label: 'pruned' } }] }]);
+});
+
+test('two processes on one file follow a reseed at once, while it is written', async () => {
+  const [a, b] = await shop.open();
+  const second = shop.peer({ keys: b.options.keys });
+  second.path = b.path;
+  await second.reopen();
+  sell(b, 'lost');
+  await b.sync();
+  shop.relay.restore();
+  await shop.reseed(a);
+  const names = ['lost'];
+  const onProgress = () => names.length < 12 && sell(b, names[names.push(`during ${names.length}`) - 1]);
+  await Promise.all([b.store.sync({ onProgress }), second.store.sync({ onProgress })]);
+  await expectSettled([second, b, a], names);
+});
+
+test('a device that joined in the lost part joins again with its writes, or can be revoked', async () => {
+  const [a] = await shop.open(1);
+  const code = await a.store.invite({ reusable: true });
+  const [b, c] = [shop.peer(), shop.peer()];
+  for (const peer of [b, c]) peer.store = await join(peer.db, code, peer.options);
+  sell(b, 'lost');
+  await b.sync();
+  shop.relay.restore();
+  await shop.reseed(a);
+  expect((await b.store.sync()).pull).toMatchObject({ status: 'refused' });
+  await b.store.close();
+  await shop.join(a, b);
+  await expect(a.store.revoke(c.store.status().device)).resolves.toMatchObject({ epoch: 2 });
+  await expectSettled([b, a], ['lost']);
+});
+
+test('a reseed leads the store past a segment that everyone refuses', async () => {
+  const [a, b, c] = await shop.open(3);
+  sell(b, 'before');
+  await b.sync();
+  const author = await Author.beside(c);
+  await author.send([author.insert(1, 'event', ['forged'])], { replica: a.store.status().replica });
+  for (const [i, peer] of [a, b].entries()) {
+    sell(peer, `behind it ${i}`);
+    expect(await peer.store.sync()).toMatchObject({ push: { status: 'done' }, pull: { kind: 'segment' } });
+  }
+  await a.store.revoke(c.store.status().device);
+  await shop.reseed(a);
+  await expectSettled([b, a], ['before', 'behind it 0', 'behind it 1']);
+  expect((await c.store.sync()).pull).toMatchObject({ kind: 'revoked' });
+});
