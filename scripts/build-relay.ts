@@ -2,4 +2,4 @@
 import { writeFileSync } from 'node:fs';
 import { buildBundle, PREBUILT_NAME } from '../client/relay/bundle.ts';
 
-writeFileSync(`dist/client/relay/${PREBUILT_NAME}`, JSON.stringify(await buildBundle(process.cwd())));
+writeFileSync(`dist/${PREBUILT_NAME}`, JSON.stringify(await buildBundle(process.cwd())));

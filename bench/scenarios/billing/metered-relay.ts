@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { loadBundle } from '../../../dist/client/relay/bundle.js';
+import { loadBundle } from '../../../client/relay/bundle.ts';
 import { startWorker } from '../../harness/workerd.ts';
 import { RELAY_VARS } from '../rig.ts';
 import type { Usage } from './worker.ts';
