@@ -6,12 +6,13 @@ import type { Connection } from '../sqlite/connection.ts';
 import type { Row } from '../sqlite/value.ts';
 import { Footprint, opposite } from './footprint.ts';
 import { type Hold, Holders } from './holders.ts';
+import { keepable, uncheckedTables } from './keep.ts';
 import { type Numbered, numberedIn } from './merge.ts';
 import type { Step } from './plan.ts';
 
 export const PENDING_TABLES = {
   // The unsequenced transactions that no longer stand as written. `steps` is NULL for one that is set aside for now.
-  _tidemark_rebased: '(localSeq INTEGER PRIMARY KEY, steps BLOB, contested TEXT)',
+  _tidemark_rebased: '(localSeq INTEGER PRIMARY KEY, steps BLOB, contested TEXT, kept TEXT)',
 };
 
 /** One of this replica's transactions that is sealed and not yet sequenced. */
@@ -22,6 +23,10 @@ export interface Pending {
   /** Only the echo of a `written` one is free. A `rewound` one is replayed before the engine commits. */
   state: 'written' | 'rebased' | 'aside' | 'rewound';
   claim?: Claim;
+  /** Unless it is `written`: the indexes of the changes that still stand as written. See keep.ts. */
+  kept?: Set<number>;
+  /** How often one of those has had to go since its last replay. */
+  hits?: number;
   /** Once a replay has found it contested: every mark that it has had since. */
   contested?: string[];
   /** The numbers that its rows last had, by the names that they were inserted under. */
@@ -35,6 +40,15 @@ interface Claim extends Hold {
   /** The numbers that its rows were inserted under, by their names now, where they have moved. */
   births?: Map<string, bigint>;
 }
+
+/** Steps that have to come off the tables. */
+export interface Rewind {
+  pending: Pending;
+  steps: Step[];
+}
+
+/** Each hit costs a pass over the transaction, so after this many nothing of it is kept. */
+const MAX_HITS = 16;
 
 /** The mark that all parts of a large transaction hold. */
 export function runMark({ localSeq, part = 0 }: Transaction): string {
@@ -58,16 +72,18 @@ export class Pendings {
   #assigned = new Holders<Claim>();
   /** For each mark, the contested ones that have had it. */
   readonly #contested = new Map<string, Set<number>>();
+  readonly #unchecked: Set<Table>;
   readonly #highest = new Map<Table, bigint>();
 
   constructor(db: Connection, names: Names, outbox: Outbox) {
     this.#db = db;
     this.#names = names;
     this.#outbox = outbox;
+    this.#unchecked = uncheckedTables(names.schema);
     const rebased = new Map(
       db
-        .all<{ localSeq: number; aside: number; contested: string | null }>(
-          'SELECT localSeq, steps IS NULL AS aside, contested FROM _tidemark_rebased',
+        .all<{ localSeq: number; aside: number; contested: string | null; kept: string | null }>(
+          'SELECT localSeq, steps IS NULL AS aside, contested, kept FROM _tidemark_rebased',
         )
         .map((row) => [row.localSeq, row]),
     );
@@ -77,6 +93,7 @@ export class Pendings {
         const stored = rebased.get(pending.localSeq);
         if (stored) pending.state = stored.aside ? 'aside' : 'rebased';
         if (stored?.contested) this.contest(pending, JSON.parse(stored.contested));
+        if (stored?.kept) pending.kept = new Set(JSON.parse(stored.kept));
         this.claim(pending, transaction, this.stepsOf(pending));
       });
     }
@@ -122,22 +139,29 @@ export class Pendings {
   }
 
   /** Its effects on the tables now. */
-  stepsOf({ state, replicaSeq, position, localSeq }: Pending): Step[] {
+  stepsOf({ state, replicaSeq, position, localSeq, kept }: Pending): Step[] {
     if (state === 'written') return this.#outbox.open(replicaSeq).steps[position];
-    if (state !== 'rebased') return [];
+    const standing = kept ? this.#outbox.open(replicaSeq).steps[position].filter(({ index }) => kept.has(index)) : [];
+    if (state !== 'rebased') return standing;
     const { steps } = this.#db.get('SELECT steps FROM _tidemark_rebased WHERE localSeq = ?', [localSeq]) as {
       steps: Uint8Array;
     };
-    return decodeSteps(steps, this.#names);
+    return [...decodeSteps(steps, this.#names), ...standing];
   }
 
   /** Stores the effects of one that no longer stands as written; null if it is set aside for now. */
   rebase(pending: Pending, steps: Step[] | null): void {
-    pending.state = steps ? 'rebased' : 'aside';
-    this.#db.run('INSERT OR REPLACE INTO _tidemark_rebased VALUES (?, ?, ?)', [
-      pending.localSeq,
-      steps && encodeSteps(steps, this.#names.layout),
-      pending.contested ? JSON.stringify(pending.contested) : null,
+    const { localSeq, contested, kept } = pending;
+    Object.assign(pending, { state: steps ? 'rebased' : 'aside', hits: 0 });
+    this.#db.run('INSERT OR REPLACE INTO _tidemark_rebased VALUES (?, ?, ?, ?)', [
+      localSeq,
+      steps &&
+        encodeSteps(
+          steps.filter(({ index }) => !kept?.has(index)),
+          this.#names.layout,
+        ),
+      contested ? JSON.stringify(contested) : null,
+      kept ? JSON.stringify([...kept]) : null,
     ]);
   }
 
@@ -191,25 +215,42 @@ export class Pendings {
     return this.#highest.get(table) ?? 0n;
   }
 
-  /** Releases all above `localSeq` that clash with the marks, and all later ones that clash with those. Newest first. */
-  releaseClashing(marks: string[], localSeq: number): Pending[] {
-    const found: Pending[] = [];
+  /** Marks it as rewound, and says what that takes. With `keeps`, all that can stay does, but for the row named `mark`. */
+  loosen(pending: Pending, keeps: boolean, mark?: string): Rewind {
+    const standing = this.stepsOf(pending);
+    this.release(pending);
+    pending.hits = (pending.hits ?? 0) + 1;
+    const fresh = () => keepable(this.transactionOf(pending).transaction, standing, this.#unchecked);
+    const kept = new Set(
+      keeps && pending.hits <= MAX_HITS ? (pending.state === 'written' ? fresh() : pending.kept) : [],
+    );
+    for (const { name, index } of standing) if (name === mark) kept.delete(index);
+    Object.assign(pending, { state: 'rewound', kept: kept.size > 0 ? kept : undefined });
+    if (kept.size === 0) return { pending, steps: standing };
+    const claim = { localSeq: pending.localSeq, released: false, pending };
+    pending.claim = claim;
+    for (const { name, index } of standing) if (kept.has(index)) this.#marks.add(name, claim);
+    return { pending, steps: standing.filter(({ index }) => !kept.has(index)) };
+  }
+
+  /** Loosens all above `localSeq` that clash with the marks, and all later ones that clash with those. Newest first. */
+  loosenClashing(marks: string[], localSeq: number): Rewind[] {
+    const found: Rewind[] = [];
     const collect = (some: string[], aboveSeq: number) => {
       for (const mark of some) {
         const other = opposite(mark);
         for (let claim = this.#marks.last(other); claim && claim.localSeq > aboveSeq; claim = this.#marks.last(other)) {
-          claim.released = true;
-          found.push(claim.pending);
+          found.push(this.loosen(claim.pending, true, other));
         }
       }
     };
     collect(marks, localSeq);
-    for (const pending of found) collect(this.marksOf(pending), pending.localSeq);
-    return found.length > 1 ? found.sort((a, b) => b.localSeq - a.localSeq) : found;
+    for (const { pending, steps } of found) collect(this.marksOf(pending, steps), pending.localSeq);
+    return found.length > 1 ? found.sort((a, b) => b.pending.localSeq - a.pending.localSeq) : found;
   }
 
-  marksOf(pending: Pending): string[] {
-    return marksOf(this.transactionOf(pending).transaction, this.stepsOf(pending));
+  marksOf(pending: Pending, steps: Step[]): string[] {
+    return marksOf(this.transactionOf(pending).transaction, steps);
   }
 
   #claimNumber(claim: Claim, { table, birthName, written, name, number }: Numbered): void {

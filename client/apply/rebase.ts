@@ -16,9 +16,10 @@ import { Footprint } from './footprint.ts';
 import { checkForeignKeys, keysOnly } from './foreign-keys.ts';
 import { heirMark, judgeRepeat } from './heirs.ts';
 import { History } from './history.ts';
+import { without } from './keep.ts';
 import { findOrigin, originById } from './ledger.ts';
 import { followsAside, merge, numberedIn, type Outcome, record, SETTLED_ALREADY } from './merge.ts';
-import { type Pending, type Pendings, runMark } from './pending.ts';
+import { type Pending, type Pendings, type Rewind, runMark } from './pending.ts';
 import type { Setting, Step } from './plan.ts';
 import { Refusal } from './refusal.ts';
 import { addRenumbering } from './renumberings.ts';
@@ -80,11 +81,10 @@ export class Rebase {
       record(this.history, transaction, steps, new Footprint(steps, transaction.settles), stamp);
       this.#conclude(transaction, arrival, steps);
     } else {
+      this.#takeOff(pending, true);
       this.#pendings.release(pending);
-      const marks = pending.state === 'rewound' ? [] : this.#pendings.marksOf(pending);
-      this.#rewind([...this.#pendings.releaseClashing(marks, pending.localSeq), pending]);
       // It is applied right here, so its own rewind is no debt.
-      this.owed = Math.max(1, this.owed - transaction.changes.length - 1);
+      this.owed = Math.max(1, this.owed - transaction.changes.length + (pending.kept?.size ?? 0) - 1);
       this.#land(pending, transaction, this.apply(transaction, arrival).steps);
     }
     this.#pendings.remove(pending);
@@ -107,7 +107,8 @@ export class Rebase {
     const aside = calm
       ? undefined
       : transaction.follows.find((other) => isKnownConflict(db, transactionId(replica, other)));
-    const outcome = merge(transaction, setting, known ?? this.#verdict(transaction, replica, aside));
+    const own = replica === state.replica ? this.#pendings.get(transaction.localSeq) : undefined;
+    const outcome = this.#merge(transaction, setting, known ?? this.#verdict(transaction, replica, aside), own);
     const { plan, steps, footprint, contested, refusal } = outcome;
     record(this.history, transaction, steps, footprint, { seq, origin, contested });
     if (refusal === SETTLED_ALREADY) {
@@ -163,15 +164,13 @@ export class Rebase {
   orphan(localSeq: number, locals: Map<number, Row>): void {
     const pending = this.#pendings.get(localSeq) as Pending;
     pending.locals = locals;
-    this.#pendings.release(pending);
+    this.#pendings.loosen(pending, false);
     this.#owe(pending, 1);
   }
 
   /** Takes every unsequenced transaction off, which leaves the stream's own state. */
   rewindAll(): void {
-    const all = [...this.#pendings.values()].reverse();
-    for (const pending of all) this.#pendings.release(pending);
-    this.#rewind(all);
+    for (const pending of [...this.#pendings.values()].reverse()) this.#rewind([this.#pendings.loosen(pending, false)]);
   }
 
   /** Replays what was rewound. `moreToCome` says that the stream goes on beyond what has been applied. */
@@ -250,10 +249,11 @@ export class Rebase {
         : isKnownConflict(this.#db, transactionId(replica, other)),
     );
     const verdict = this.#verdict(transaction, replica, aside);
-    const { steps, footprint, contested, refusal } = merge(transaction, setting, verdict);
+    const { steps, footprint, contested, refusal } = this.#merge(transaction, setting, verdict, pending);
     if (contested) pendings.contest(pending, footprint.marks);
     pendings.rebase(pending, refusal ? null : steps);
     this.#land(pending, transaction, steps);
+    pendings.release(pending);
     pendings.claim(pending, transaction, steps);
     if (isPart(transaction) && aside === undefined) this.#holdRunTogether(pending, transaction);
   }
@@ -265,7 +265,7 @@ export class Rebase {
     const run = Array.from({ length: part + 1 }, (_, i) => pendings.get(localSeq - part + i) as Pending);
     const breaks = (one: Pending) => checkForeignKeys(this.#writer, pendings.stepsOf(one), () => false);
     if (pending.state !== 'aside' && (more || !run.some(breaks))) return;
-    this.#rewind(pendings.releaseClashing([runMark(transaction)], 0));
+    this.#rewind(pendings.loosenClashing([runMark(transaction)], 0));
     for (const one of run) {
       pendings.rebase(one, null);
       pendings.claim(one, pendings.transactionOf(one).transaction, []);
@@ -290,10 +290,26 @@ export class Rebase {
     }
   }
 
-  /** `pendings` are released, and newest first. */
-  #rewind(pendings: Pending[]): void {
-    for (const pending of pendings) {
-      const steps = this.#pendings.stepsOf(pending);
+  /** Rewinds it, and whatever later one clashes with any of it, kept or not. */
+  #takeOff(pending: Pending, keeps: boolean): void {
+    const pendings = this.#pendings;
+    const marks = pendings.marksOf(pending, pendings.stepsOf(pending));
+    this.#rewind([...pendings.loosenClashing(marks, pending.localSeq), pendings.loosen(pending, keeps)]);
+  }
+
+  /** `own` is the transaction's entry among the unsequenced ones. Its kept changes are in the tables already. */
+  #merge(transaction: Transaction, setting: Setting, verdict: Refusal | null, own: Pending | undefined): Outcome {
+    if (own?.kept) {
+      const outcome = verdict ? undefined : merge(without(transaction, own.kept), setting, null);
+      if (outcome && !outcome.refusal) return { ...outcome, steps: [...outcome.steps, ...this.#pendings.stepsOf(own)] };
+      this.#takeOff(own, false);
+    }
+    return merge(transaction, setting, verdict);
+  }
+
+  /** Newest first. */
+  #rewind(rewinds: Rewind[]): void {
+    for (const { pending, steps } of rewinds) {
       for (const { table, before, after, index } of steps) {
         if (!this.#firstTops.has(table)) this.#firstTops.set(table, this.history.top(table));
         const locals = before ? undefined : this.#writer.rows(table).readLocals(after as Row);
@@ -312,7 +328,6 @@ export class Rebase {
   }
 
   #owe(pending: Pending, work: number): void {
-    pending.state = 'rewound';
     this.owed += work;
     this.#firstRewound = Math.min(this.#firstRewound, pending.localSeq);
     this.#lastRewound = Math.max(this.#lastRewound, pending.localSeq);
@@ -328,7 +343,7 @@ export class Rebase {
       writer: this.#writer,
       replicaOf: (other) => originById(this.#db, other)?.replica ?? '',
       clear: (marks) => {
-        if (this.#pendings.size > 0) this.#rewind(this.#pendings.releaseClashing(marks, localSeq));
+        if (this.#pendings.size > 0) this.#rewind(this.#pendings.loosenClashing(marks, localSeq));
       },
       numberOf: (table, { localSeq, number }) => {
         if (calm) return { number, sequenced: true };

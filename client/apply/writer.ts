@@ -3,6 +3,7 @@ import type { Schema } from '../schema/schema.ts';
 import { isLoose, type Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Row, Value } from '../sqlite/value.ts';
+import { uncheckedTables } from './keep.ts';
 import { type Refusal, refusalFrom } from './refusal.ts';
 import { Rows } from './rows.ts';
 import { TriggerControl } from './trigger-control.ts';
@@ -28,13 +29,10 @@ export class Writer {
   constructor(db: Connection, schema: Schema) {
     this.#db = db;
     this.#schema = schema;
-    const guarded = new Set(schema.triggers.filter(({ judges }) => judges).map(({ on }) => on));
-    const isFree = (table: Table) =>
-      table.uniques.every(({ primary }) => primary) &&
-      table.references.length + table.referencedBy.length + table.generatedColumns.length === 0 &&
-      !guarded.has(table) &&
-      !/\bCHECK\b/i.test(table.sql);
-    this.#unconstrained = new Set(schema.tables.filter(isFree));
+    const isFree = ({ uniques, references, referencedBy, generatedColumns }: Table) =>
+      uniques.every(({ primary }) => primary) &&
+      references.length + referencedBy.length + generatedColumns.length === 0;
+    this.#unconstrained = new Set(uncheckedTables(schema).values().filter(isFree));
     this.triggers = new TriggerControl(db, schema);
   }
 
