@@ -1,0 +1,31 @@
+import { expect, test, vi } from 'vitest';
+import { converge, useCluster } from '../support/cluster.ts';
+import { migrate, NOTES } from './support.ts';
+
+const cluster = useCluster();
+const STEPS = ['ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = 1, hits = hits + 10', 'ALTER TABLE note RENAME text TO body'];
+const until = (check) => vi.waitFor(check, { timeout: 20_000 });
+
+test('old and new versions run side by side under live()', async () => {
+  const [a, b] = await cluster.start(NOTES, { counters: ['note.hits'] });
+  const first = (peer, columns) => peer.rows(`SELECT ${columns} FROM note WHERE id = 1`)[0];
+  for (const peer of [a, b]) peer.store.live();
+
+  await migrate(a, STEPS.slice(0, 1));
+  a.exec('UPDATE note SET size = 2, hits = hits + 1 WHERE id = 1');
+  await until(() => expect(first(b, 'hits')).toEqual([11]));
+  b.exec('UPDATE note SET hits = hits + 1 WHERE id = 1');
+  await until(() => expect(first(a, 'size, hits')).toEqual([2, 12]));
+
+  await migrate(a, STEPS);
+  await until(() => expect(JSON.stringify(b.store.status().connection)).toContain('schema-ahead'));
+  b.exec("UPDATE note SET text = 'old version' WHERE id = 1");
+  await until(() => expect(first(a, 'body')).toEqual(['old version']));
+
+  await migrate(b, STEPS);
+  a.exec("UPDATE note SET mood = 'new version' WHERE id = 1");
+  await until(() => expect(first(b, 'body, mood, size, hits')).toEqual(['old version', 'new version', 2, 12]));
+  await converge([a, b]);
+  for (const peer of [a, b]) expect((await peer.store.verify()).differences).toEqual([]);
+  expect(a.store.conflicts()).toEqual([]);
+});
