@@ -4,6 +4,7 @@
  */
 import { type Effect, effectOf } from '../capture/net.ts';
 import { isLoose, isNumbered, numberName, rowName, type Table } from '../schema/table.ts';
+import { isBackfill } from '../seal/clock.ts';
 import { hasPlace } from '../seal/place.ts';
 import { Birth, type Cells, type Change, numberIn, type Transaction } from '../seal/transaction.ts';
 import { type Row, same } from '../sqlite/value.ts';
@@ -328,6 +329,8 @@ export class Plan {
     const history = this.#setting.history.get(numberName(root, number));
     if (!(cell instanceof Birth)) return !!history?.birth && history.diedSeq > basis;
     if (cell.localSeq === this.#transaction.localSeq || !numberOf(root, cell)?.sequenced) return false;
+    // Every replica's run of a migration has its own birth for the one row that the first of them inserted.
+    if (history && isBackfill(history.bornClock)) return false;
     return history?.birth !== cell.localSeq || history.bornOrigin !== origin;
   }
 

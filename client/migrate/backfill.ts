@@ -3,24 +3,21 @@
  * migration that takes effect repeats part of an earlier one if its author was further behind, and a void one repeats
  * all, except for the rows that only its author had. This reads nothing but what the stream decides.
  */
-import { addChange, addToTotal, amountOf } from '../apply/counter.ts';
-import { type CellWrite, cellsOf } from '../apply/history.ts';
+import { addChange } from '../apply/counter.ts';
 import type { Loss } from '../apply/plan.ts';
 import type { Arrival } from '../apply/rebase.ts';
 import { addLosses, isKnownConflict } from '../conflicts/table.ts';
-import { ViewReader, viewOf } from '../reconcile/diff.ts';
 import type { Session } from '../replica/session.ts';
 import type { Definition } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
-import { isLoose, numberName, rowName, type Table } from '../schema/table.ts';
+import { isLoose, rowName, type Table } from '../schema/table.ts';
 import { backfillClock } from '../seal/clock.ts';
 import { hasPlace } from '../seal/place.ts';
 import { Birth, type Cells, type Change, type Transaction, transactionId } from '../seal/transaction.ts';
-import { exactText, foldCase, type Row, same } from '../sqlite/value.ts';
+import { type Row, same } from '../sqlite/value.ts';
+import { Counts } from './counts.ts';
 import type { Migration } from './migration.ts';
-
-/** Starts the history's mark under which a row keeps what each migration has added to its counters. */
-export const BACKFILLED = 'm';
+import { Twins } from './twins.ts';
 
 /** Applies a migration's changes. `before` is the store's definition as the migration found it. */
 export function applyBackfill(
@@ -41,14 +38,8 @@ class Backfill {
   readonly #migration: Migration;
   readonly #arrival: Arrival;
   readonly #before: Definition;
-  /** The journal's count before and after the tool's run. */
-  readonly #from: number;
-  readonly #to: number;
+  readonly #counts: Counts;
   readonly #losses: Loss[] = [];
-  /** By table, its rows by what they hold. */
-  readonly #contents = new Map<Table, Map<string, Row[]>>();
-  /** By the name that the tool inserted them under, the numbers of the rows that were there already. */
-  readonly #twins = new Map<string, bigint>();
 
   constructor(session: Session, transaction: Transaction, arrival: Arrival, before: Definition) {
     this.#session = session;
@@ -56,27 +47,26 @@ class Backfill {
     this.#migration = transaction.migration as Migration;
     this.#arrival = arrival;
     this.#before = before;
-    this.#from = generationOf(this.#migration.from.journal);
-    this.#to = generationOf(this.#migration.to.journal);
+    const { from, to } = this.#migration;
+    this.#counts = new Counts(session.rebase.history, arrival, generationOf(from.journal), generationOf(to.journal));
   }
 
   apply(isVoid: boolean): void {
     const { db, rebase, names } = this.#session;
     const { seq, origin, basis } = this.#arrival;
-    const repeats = isVoid || this.#from < generationOf(this.#before.journal);
-    if (repeats) rebase.rewindAll();
+    const { from, to, doubted } = this.#migration;
     const all = this.#transaction.changes.filter((change) => !this.#usesLostRow(change));
-    const twins = all.map((change) => (repeats ? this.#twinOf(change) : undefined));
-    const changes = all.flatMap((given, index) => {
-      if (!hasPlace(given)) return isVoid ? [] : given;
-      const change = this.#remainder(this.#withTwins(given), twins[index]);
-      const doubted = this.#migration.doubted[foldCase(given.table.name)];
-      if (!change) return [];
-      if (isVoid && !this.#isAuthorsAlone(change)) return (doubted && this.#salvage(change, doubted, index)) ?? [];
-      return doubted ? change : { ...change, clock: backfillClock(this.#to) };
+    const repeats = isVoid || generationOf(from.journal) < generationOf(this.#before.journal);
+    const clock = backfillClock(generationOf(to.journal));
+    const changes = (repeats ? this.#withoutRepeats(all) : all).flatMap((change, index) => {
+      if (!hasPlace(change)) return isVoid ? [] : change;
+      const columns = Object.hasOwn(doubted, change.table.name) ? doubted[change.table.name] : undefined;
+      if (!isVoid || this.#isAuthorsAlone(change)) return columns ? change : { ...change, clock };
+      this.#eachCount(change, (...count) => this.#counts.split(...count));
+      return columns ? this.#salvage(change, columns, index) : [];
     });
-    const { refusal } = rebase.apply({ ...this.#transaction, changes }, this.#arrival);
-    if (!refusal) for (const change of changes) this.#noteCounts(change);
+    if (!rebase.apply({ ...this.#transaction, changes }, this.#arrival).refusal)
+      for (const change of changes) this.#eachCount(change, (...count) => this.#counts.add(...count));
     addLosses(db, { id: `backfill-${seq}`, seq, origin, basis, layout: names.layout }, this.#losses);
   }
 
@@ -86,59 +76,48 @@ class Backfill {
     return !!(before?.some(isLost) || after?.some(isLost));
   }
 
-  /** The row that an earlier run of the same migration has inserted in place of this one. */
-  #twinOf(change: Change): Row | undefined {
-    const { table, before, after, assigned } = change;
-    if (before || !after || !hasPlace(change)) return undefined;
-    const row = this.#resolve(table, this.#withTwins(change).after as Cells);
-    if (!assigned && !isLoose(table, row)) return this.#session.writer.rows(table).read(row);
-    const known = this.#migration.from.objects.find(({ name }) => foldCase(name) === foldCase(table.name))?.sql ?? '';
-    // The two runs can differ in a row's number, in its counts, and in the columns that came later or tell the time.
-    const compared = [...table.columns.entries()].filter(
-      ([i, { counter, volatile, name }]) =>
-        !(assigned && table.key.includes(i)) && !counter && !volatile && (!known || known.includes(name)),
-    );
-    const content = (one: Row) => exactText(compared.map(([i]) => one[i] ?? null));
-    const held =
-      this.#contents.get(table) ??
-      Map.groupBy(new ViewReader(this.#session.db, table, viewOf('main', table)).rows(), content);
-    this.#contents.set(table, held);
-    const twin = held.get(content(row))?.pop();
-    if (twin && assigned) this.#twins.set(rowName(table, row), twin[table.key[0]] as bigint);
-    return twin;
+  /** The changes, less what earlier runs have done: an insert with a twin is an update, and no count is made again. */
+  #withoutRepeats(changes: Change[]): Change[] {
+    const { rebase } = this.#session;
+    const { localSeq } = this.#transaction;
+    const { origin, seq } = this.#arrival;
+    rebase.rewindAll();
+    const twins = new Twins(this.#session, this.#before);
+    return changes.flatMap((change) => {
+      const { table, before, after, assigned } = change;
+      if (!hasPlace(change) || !after) return change;
+      if (before) return this.#uncounted(change);
+      const row = this.#resolve(table, after);
+      const twin = twins.find(table, row, assigned);
+      if (!twin) return change;
+      if (isLoose(table, twin)) return [];
+      // What its author has written since names the row by this birth.
+      const [written, number] = [row, twin].map((one) => one[table.key[0]] as bigint);
+      if (assigned) rebase.history.setFinalNumber(origin, localSeq, table, written, number, seq);
+      const isNews = (i: number) => !table.key.includes(i) && !table.columns[i].volatile && !same(row[i], twin[i]);
+      return this.#uncounted({
+        ...change,
+        assigned: false,
+        before: twin.map((value, i) => (table.columns[i].counter ? 0n : value)),
+        after: after.map((cell, i) => (table.columns[i].counter || isNews(i) ? cell : undefined)),
+      });
+    });
   }
 
-  #withTwins(change: Change): Change {
-    if (this.#twins.size === 0) return change;
-    const { columns } = change.table;
-    const after = change.after?.map((cell, i) => {
-      if (!(cell instanceof Birth) || cell.localSeq !== this.#transaction.localSeq) return cell;
-      const number = this.#twins.get(numberName(columns[i].numbers as Table, cell.number));
-      return number === undefined ? cell : cell.valueFor(number);
+  /** An update whose counters start from what its migrations have added already; none if that leaves nothing to do. */
+  #uncounted(change: Change): Change[] {
+    const { table, stray } = change;
+    const [before, after] = [change.before, change.after].map((cells) => [...(cells as Cells)]);
+    const row = rowName(table, this.#resolve(table, before));
+    table.columns.forEach(({ counter, name }, i) => {
+      if (counter && after[i] !== undefined) {
+        const made = this.#counts.made(row, name);
+        if (made) before[i] = addChange(before[i] ?? 0n, 0n, made);
+        if (same(before[i], after[i])) after[i] = undefined;
+      }
+      if (!table.key.includes(i) && !(counter && after[i] !== undefined)) before[i] = undefined;
     });
-    return { ...change, after: after ?? null };
-  }
-
-  /** The change, less what earlier runs have done: an insert with a twin is an update, and a count is not made again. */
-  #remainder(change: Change, twin: Row | undefined): Change | undefined {
-    const { table } = change;
-    if (twin && isLoose(table, twin)) return undefined;
-    const before = twin
-      ? twin.map((value, i) => (table.key.includes(i) ? value : table.columns[i].counter ? 0n : undefined))
-      : change.before?.slice();
-    if (!before || !change.after) return change;
-    const counted = table.columns.some(({ counter }) => counter) ? this.#countsOf(table, before) : [];
-    const after = change.after.map((cell, i) => {
-      const { counter, name, volatile } = table.columns[i];
-      if (twin && (table.key.includes(i) || volatile || (!counter && same(cell, twin[i])))) return undefined;
-      if (!counter || cell === undefined) return cell;
-      for (const [column, generation, , , total] of counted)
-        if (column === name && generation > this.#from) before[i] = addChange(before[i] ?? 0n, 0n, amountOf(total));
-      return same(cell, before[i]) ? undefined : cell;
-    });
-    const bare = before.map((cell, i) => (table.key.includes(i) || after[i] !== undefined ? cell : undefined));
-    if (after.every((cell) => cell === undefined)) return undefined;
-    return { ...change, before: bare, after, assigned: false };
+    return stray || after.some((cell) => cell !== undefined) ? [{ ...change, before, after }] : [];
   }
 
   /** True for an update of a row that its author inserted, and that the migration which took effect had not seen. */
@@ -149,9 +128,9 @@ class Backfill {
   }
 
   /** A void change that may be another process's write. An insert stands, and what else the store lacks is a conflict. */
-  #salvage(change: Change, doubted: string[], index: number): Change | undefined {
+  #salvage(change: Change, columns: string[], index: number): Change[] {
     const { table, clock } = change;
-    if (!change.before) return change;
+    if (!change.before) return [change];
     const before = this.#resolve(table, change.before);
     const rows = this.#session.writer.rows(table);
     const loose = isLoose(table, before);
@@ -160,36 +139,23 @@ class Backfill {
       change.after &&
       this.#resolve(table, change.after).map((value, i) => {
         const { counter, name } = table.columns[i];
-        return doubted.includes(name) && (counter || !same(value, current?.[i])) ? value : undefined;
+        return columns.includes(name) && (counter || !same(value, current?.[i])) ? value : undefined;
       });
     const loser = { origin: this.#arrival.origin, clock };
     if (after ? after.some((value) => value !== undefined) : current)
       this.#losses.push({ kind: 'no-place', index, loser, winnerOrigin: 0, table, before, after, kept: null });
-    return undefined;
+    return [];
   }
 
-  #countsOf(table: Table, named: Cells): CellWrite[] {
-    return cellsOf(this.#session.rebase.history.get(BACKFILLED + rowName(table, this.#resolve(table, named))));
-  }
-
-  #noteCounts(change: Change): void {
-    const { table, before, after } = change;
+  #eachCount(change: Change, use: (row: string, column: string, was: unknown, now: unknown) => void): void {
+    const { table, before, after, assigned } = change;
     if (!after || !hasPlace(change)) return;
-    const { seq, origin } = this.#arrival;
-    const added = table.columns.flatMap(({ counter, name }, i): CellWrite[] => {
-      const total = counter ? addToTotal(undefined, before?.[i] ?? 0n, after[i]) : undefined;
-      return total === undefined || Number(total) === 0 ? [] : [[name, this.#to, origin, seq, total]];
-    });
-    if (added.length === 0) return;
     const key = table.key[0];
-    const named =
-      before ??
-      (change.assigned
-        ? after.with(key, new Birth(this.#transaction.localSeq, after[key] as bigint, 'bigint'))
-        : after);
-    const cells = [...this.#countsOf(table, named), ...added];
-    const mark = BACKFILLED + rowName(table, this.#resolve(table, named));
-    this.#session.rebase.history.edited(mark, { seq, origin, contested: false }, cells);
+    const born = assigned && after.with(key, new Birth(this.#transaction.localSeq, after[key] as bigint, 'bigint'));
+    table.columns.forEach(({ counter, name }, i) => {
+      if (counter && after[i] !== undefined)
+        use(rowName(table, this.#resolve(table, before ?? (born || after))), name, before?.[i] ?? 0n, after[i]);
+    });
   }
 
   #resolve(table: Table, cells: Cells): Row {

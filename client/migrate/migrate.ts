@@ -124,11 +124,11 @@ function finish(
 
   const objects = listObjects(db);
   const triggers = objects.filter(isCaptureTrigger);
-  const isWatched = ({ id }: Table) => triggers.some(({ name }) => name.startsWith(`${PREFIX}${id}_`));
+  const watchedAs = ({ id }: Table) => triggers.find(({ name }) => name.startsWith(`${PREFIX}${id}_`))?.table;
   const logged = new Set(loggedTables(db));
   const [was, now] = [shapeOf(definition), shapeOf({ ...definition, objects })];
   const isUntouched = (table: Table) =>
-    isWatched(table) &&
+    watchedAs(table) === table.name &&
     !logged.has(table.id) &&
     isDeepStrictEqual(was.get(foldCase(table.name)), now.get(foldCase(table.name)));
   const { effects, witnessed } = sealBystanders(engine, schema, state);
@@ -141,7 +141,7 @@ function finish(
     ordinary: false,
     bystanders: effects,
     skips: isUntouched,
-    doubts: (old) => old !== undefined && (run.external ? witnessed : run.hadCompany() && !isWatched(old)),
+    doubts: (old) => old !== undefined && (run.external ? witnessed : run.hadCompany() && watchedAs(old) !== old.name),
   });
 }
 

@@ -20,7 +20,7 @@ export interface Migration {
   replaced: string[];
   /** For each such table or dropped one without a key, by its old name, the names of the rows that its author had. */
   seen: Record<string, string[]>;
-  /** By table, case folded, the columns in which its changes may include other processes' writes that capture missed. */
+  /** By table, the columns in which its changes may include other processes' writes that capture missed. */
   doubted: Record<string, string[]>;
 }
 

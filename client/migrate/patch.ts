@@ -79,7 +79,7 @@ export function findPatch(
   };
   const doubt = (table: Table, isOld: (column: number) => boolean, old?: Table) => {
     const columns = table.columns.filter((_, i) => doubts?.(isOld(i) ? old : undefined));
-    if (columns.length > 0) patch.doubted[foldCase(table.name)] = columns.map(({ name }) => name);
+    if (columns.length > 0) patch.doubted[table.name] = columns.map(({ name }) => name);
   };
   const written = Map.groupBy(bystanders, ({ table }) => table.id);
   const fresh = new Set(after.tables);

@@ -22,7 +22,7 @@ import { isLoose, rowName, type Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote, source } from '../sqlite/sql.ts';
 import { foldCase, type Row } from '../sqlite/value.ts';
-import { BACKFILLED } from './backfill.ts';
+import { COUNTED } from './counts.ts';
 import type { Migration, Verdict } from './migration.ts';
 import { plainColumn, type Succession, successionOf } from './patch.ts';
 import { fill } from './tighten.ts';
@@ -103,7 +103,7 @@ export class Reshaper {
         if (was !== now)
           db.run(
             'UPDATE _tidemark_history SET cells = replace(cells, ?, ?) WHERE ltrim(mark, ?) GLOB ? AND cells NOT NULL',
-            [was, now, BACKFILLED, `${old.id}[:#]*`],
+            [was, now, COUNTED, `${old.id}[:#]*`],
           );
       }
       db.exec(`DROP TABLE main.${oldName(old)}`);

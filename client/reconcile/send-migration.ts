@@ -1,5 +1,10 @@
 import { ZERO_HASH } from '../../protocol/ids.ts';
+import type { Writer } from '../apply/writer.ts';
+import type { Migration } from '../migrate/migration.ts';
 import type { Session } from '../replica/session.ts';
+import { type Rename, renamed } from '../schema/definition.ts';
+import { Names } from '../schema/names.ts';
+import { isLoose } from '../schema/table.ts';
 import { clockMs } from '../seal/clock.ts';
 import { decodeBody, encodeBody } from '../seal/codec.ts';
 import { Outbox } from '../seal/outbox.ts';
@@ -10,7 +15,7 @@ import type { Mirror } from './mirror.ts';
 
 /**
  * The outbox holds a migration that the store lacks, but the replica's chain cannot carry it any more. It goes out by
- * itself under a new id, with those of its changes whose rows are still as the tool found them.
+ * itself under a new id, less what it writes over values that have changed since the tool found them.
  */
 export function sendMigration(
   session: Session,
@@ -21,22 +26,24 @@ export function sendMigration(
   const { member, link, cursor } = mirror;
   const body = decodeBody(session.outbox.unpack(replicaSeq).plaintext, null);
   const [transaction] = body.transactions;
-  const fits = mirror.replica.write(({ names, writer }) => {
-    const [{ changes }] = new Outbox(session.db, names, () => member).open(replicaSeq).transactions;
-    return changes.map((change: Change) => {
-      const { table, before, old, after } = change;
-      if ([...(before ?? []), ...(after ?? [])].some((cell) => cell instanceof Birth)) return false;
-      if (!hasPlace(change) || !before) return true;
-      const [found, was] = [writer.rows(table).read(withoutBirths(before)), withoutBirths(old ?? before)];
-      return found !== undefined && was.every((value, i) => value === undefined || same(value, found[i]));
-    });
+  const { renames, ordinary } = transaction.migration as Migration;
+  const stale = mirror.replica.write(({ schema, store, writer }) => {
+    // The mirror's tables still have the names that they had before the migration.
+    const back = { ...store, lineage: [{ layout: body.layout, renames: reversed(renames) }] };
+    const outbox = new Outbox(session.db, new Names(schema, back, back), () => member);
+    return outbox.open(replicaSeq).transactions[0].changes.map((change) => staleColumns(change, writer, renames));
   });
   // Ordinary changes are reissued afterwards, which must not find an insert or a counter's change already made.
   const repeats = ({ before, table }: Change) =>
     !before || before.filter((cell) => cell !== undefined).length > table.key.length;
-  const changes = transaction.changes.filter(
-    (change, i) => fits[i] && !(transaction.migration?.ordinary && repeats(change)),
-  );
+  const changes = transaction.changes.flatMap((change, i) => {
+    const columns = stale[i];
+    if (!columns || (ordinary && repeats(change)) || (!change.after && columns.length > 0)) return [];
+    const after = change.after?.map((cell, column) =>
+      columns.includes(change.table.columns[column].name) ? undefined : cell,
+    );
+    return { ...change, after: after ?? null };
+  });
   const replica = session.newId();
   const { localSeq } = transaction;
   const fields = {
@@ -57,4 +64,22 @@ export function sendMigration(
     if (refusal) throw refusal;
     await then();
   };
+}
+
+function reversed(renames: Rename[]): Rename[] {
+  return renames.map(({ table, column, to }) =>
+    column === undefined ? { table: to, to: table } : { table: renamed(renames, table), column: to, to: column },
+  );
+}
+
+/** By their new names, the columns that no longer hold what the change found there. Null if its row cannot be found. */
+function staleColumns(change: Change, writer: Writer, renames: Rename[]): string[] | null {
+  const { table, before, old, after } = change;
+  if ([...(before ?? []), ...(after ?? [])].some((cell) => cell instanceof Birth)) return null;
+  if (!hasPlace(change) || !before || isLoose(table, before)) return [];
+  const [found, was] = [writer.rows(table).read(withoutBirths(before)), withoutBirths(old ?? before)];
+  if (!found) return null;
+  return table.columns
+    .filter(({ counter }, i) => was[i] !== undefined && !(counter && after) && !same(was[i], found[i]))
+    .map(({ name }) => renamed(renames, table.name, name));
 }

@@ -10,7 +10,12 @@ async function both([a, b], steps, options = {}) {
   return cluster.settle([a, b], options);
 }
 
-describe.each(Object.keys(DRIVERS).flatMap((driver) => [[driver, false], [driver, true]]))('on %s, external: %s', (driver, external) => {
+describe.each(
+  Object.keys(DRIVERS).flatMap((driver) => [
+    [driver, false],
+    [driver, true],
+  ]),
+)('on %s, external: %s', (driver, external) => {
   test('renames with a backfill keep the writes before and after, and count once', async () => {
     const [a, b] = await cluster.notes({ driver });
     for (const [name, peer] of Object.entries({ a, b })) {
@@ -33,7 +38,10 @@ describe.each(Object.keys(DRIVERS).flatMap((driver) => [[driver, false], [driver
   });
 
   test('what the other replica wrote to a dropped column or table is a conflict', async () => {
-    const [a, b] = await cluster.start(`${NOTES}; CREATE TABLE tag(name TEXT PRIMARY KEY); INSERT INTO tag VALUES ('old')`, { driver });
+    const [a, b] = await cluster.start(
+      `${NOTES}; CREATE TABLE tag(name TEXT PRIMARY KEY); INSERT INTO tag VALUES ('old')`,
+      { driver },
+    );
     b.exec("UPDATE note SET mood = 'sent' WHERE id = 1; INSERT INTO tag VALUES ('sent')");
     await b.sync();
     b.exec("INSERT INTO note(text, mood) VALUES ('three', 'unsent'); INSERT INTO tag VALUES ('unsent')");
@@ -49,7 +57,8 @@ describe.each(Object.keys(DRIVERS).flatMap((driver) => [[driver, false], [driver
       ALTER TABLE note DROP COLUMN text; ALTER TABLE note RENAME mood TO feeling; UPDATE note SET feeling = upper(feeling)`;
     const c = await both([a, b], step, { external, except: ['stash', 'note.feeling'] });
     expect(a.rows('SELECT feeling FROM note').flat()).toEqual(['CALM', 'GLAD']);
-    for (const peer of [b, c]) expect(peer.rows('SELECT count(feeling), (SELECT count(*) FROM stash) FROM note')).toEqual([[0, 0]]);
+    for (const peer of [b, c])
+      expect(peer.rows('SELECT count(feeling), (SELECT count(*) FROM stash) FROM note')).toEqual([[0, 0]]);
   });
 });
 
@@ -62,6 +71,12 @@ test('local data stays local when its old name is used again', async () => {
   expect(b.rows('SELECT count(former), (SELECT count(*) FROM stale) FROM note')).toEqual([[0, 0]]);
 });
 
+test('a table that is put away under another name leaves an empty one behind', async () => {
+  const [a, b] = await cluster.notes();
+  await both([a, b], `ALTER TABLE note RENAME TO archive; ${NOTES.split(';')[0]}`);
+  expect(b.rows('SELECT text FROM archive UNION ALL SELECT count(*) FROM note').flat()).toEqual(['one', 'two', 0]);
+});
+
 test('a column that is added in the place of a dropped local one syncs', async () => {
   const [a, b] = await cluster.start(NOTES, { local: ['note.hits'] });
   await both([a, b], 'ALTER TABLE note DROP COLUMN hits; ALTER TABLE note ADD COLUMN size INT');
@@ -72,7 +87,11 @@ test('a column that is added in the place of a dropped local one syncs', async (
 
 test.each([
   ['ALTER TABLE', 'ALTER TABLE note RENAME mood TO feeling; UPDATE note SET feeling = upper(feeling)', 'GLAD'],
-  ['a copy', rebuild('note', 'id INTEGER PRIMARY KEY, hits INT, feeling TEXT, text TEXT', 'id, hits, mood, text'), 'glad'],
+  [
+    'a copy',
+    rebuild('note', 'id INTEGER PRIMARY KEY, hits INT, feeling TEXT, text TEXT', 'id, hits, mood, text'),
+    'glad',
+  ],
 ])("an edit follows its column through a rename by %s, and beats the tool's value", async (_, step, other) => {
   const [a, b] = await cluster.notes();
   b.exec("UPDATE note SET mood = 'EDITED' WHERE id = 1");
@@ -94,25 +113,68 @@ test('a row that its author had not seen gives way to a new unique index, before
 test('a rebuilt table gets a NOT NULL column and another type', async () => {
   const [a, b] = await cluster.notes();
   b.exec("UPDATE note SET text = 'edited', hits = 3 WHERE id = 1; INSERT INTO note(text) VALUES ('three')");
-  await both([a, b], rebuild('note', "id INTEGER PRIMARY KEY, text BLOB, mood TEXT, hits INT, slug TEXT NOT NULL DEFAULT ''", "id, text, mood, hits, 's' || id"));
-  expect(a.rows('SELECT text, hits, slug FROM note')).toEqual([['edited', 3, 's1'], ['two', 0, 's2'], ['three', 0, 's3']]);
+  await both(
+    [a, b],
+    rebuild(
+      'note',
+      "id INTEGER PRIMARY KEY, text BLOB, mood TEXT, hits INT, slug TEXT NOT NULL DEFAULT ''",
+      "id, text, mood, hits, 's' || id",
+    ),
+  );
+  expect(a.rows('SELECT text, hits, slug FROM note')).toEqual([
+    ['edited', 3, 's1'],
+    ['two', 0, 's2'],
+    ['three', 0, 's3'],
+  ]);
   expect(lost(a)).toEqual([]);
 });
 
 test('an unseen row that lacks a value for a new NOT NULL column is a conflict', async () => {
   const [a, b] = await cluster.notes();
   b.exec("INSERT INTO note(text) VALUES ('three')");
-  await both([a, b], rebuild('note', 'id INTEGER PRIMARY KEY, text TEXT, mood TEXT, hits INT, slug TEXT NOT NULL', "*, 's' || id"));
+  await both(
+    [a, b],
+    rebuild('note', 'id INTEGER PRIMARY KEY, text TEXT, mood TEXT, hits INT, slug TEXT NOT NULL', "*, 's' || id"),
+  );
   expect(a.rows('SELECT slug FROM note').flat()).toEqual(['s1', 's2']);
   expect(lost(a)).toMatchObject([{ text: 'three' }]);
 });
 
 test.each([
-  ['column', 'code TEXT, name TEXT PRIMARY KEY', '*', [['1', 'x'], ['a', 'y'], ['A', 'z']]],
-  ['type', 'code INTEGER PRIMARY KEY, name TEXT', 'unicode(code), name', [[49, 'x'], [97, 'y'], [65, 'z']]],
-  ['collation', 'code TEXT PRIMARY KEY COLLATE NOCASE, name TEXT', 'name, name', [['x', 'x'], ['y', 'y'], ['z', 'z']]],
+  [
+    'column',
+    'code TEXT, name TEXT PRIMARY KEY',
+    '*',
+    [
+      ['1', 'x'],
+      ['a', 'y'],
+      ['A', 'z'],
+    ],
+  ],
+  [
+    'type',
+    'code INTEGER PRIMARY KEY, name TEXT',
+    'unicode(code), name',
+    [
+      [49, 'x'],
+      [97, 'y'],
+      [65, 'z'],
+    ],
+  ],
+  [
+    'collation',
+    'code TEXT PRIMARY KEY COLLATE NOCASE, name TEXT',
+    'name, name',
+    [
+      ['x', 'x'],
+      ['y', 'y'],
+      ['z', 'z'],
+    ],
+  ],
 ])('a key of another %s replaces the rows, and an unseen one is a conflict', async (_, columns, select, rows) => {
-  const [a, b] = await cluster.start("CREATE TABLE item(code TEXT PRIMARY KEY, name TEXT); INSERT INTO item VALUES ('1', 'x'), ('a', 'y'), ('A', 'z')");
+  const [a, b] = await cluster.start(
+    "CREATE TABLE item(code TEXT PRIMARY KEY, name TEXT); INSERT INTO item VALUES ('1', 'x'), ('a', 'y'), ('A', 'z')",
+  );
   b.exec("INSERT INTO item VALUES ('u', 'unseen')");
   await b.sync();
   await both([a, b], rebuild('item', columns, select));
@@ -139,6 +201,7 @@ test('foreign keys, triggers, views and a full-text index work after a migration
     `CREATE VIRTUAL TABLE search USING fts5(text); INSERT INTO search(rowid, text) SELECT id, text FROM note;
     CREATE TRIGGER found AFTER INSERT ON note BEGIN INSERT INTO search(rowid, text) VALUES (NEW.id, NEW.text); END;
     CREATE TRIGGER gone AFTER DELETE ON note BEGIN DELETE FROM search WHERE rowid = OLD.id; END;
+    CREATE TRIGGER edited AFTER UPDATE ON note BEGIN UPDATE search SET text = NEW.text WHERE rowid = NEW.id; END;
     CREATE TRIGGER counted AFTER INSERT ON pin BEGIN UPDATE note SET hits = hits + 1 WHERE id = NEW.note; END;
     CREATE VIEW pinned AS SELECT text, hits FROM pin JOIN note ON note.id = pin.note`,
     'ALTER TABLE note RENAME TO memo; ALTER TABLE memo DROP COLUMN mood',
@@ -147,8 +210,15 @@ test('foreign keys, triggers, views and a full-text index work after a migration
   b.exec('INSERT INTO pin(note) VALUES (1)');
   const c = await both([a, b], steps);
   for (const peer of [a, b, c]) {
-    expect(peer.rows('SELECT * FROM pinned')).toEqual([['from a', 0], ['from b', 0], ['one', 1]]);
-    expect(peer.rows("SELECT rowid, text FROM search('from')")).toEqual([[3, 'from a'], [4, 'from b']]);
+    expect(peer.rows('SELECT * FROM pinned')).toEqual([
+      ['from a', 0],
+      ['from b', 0],
+      ['one', 1],
+    ]);
+    expect(peer.rows("SELECT rowid, text FROM search('from')")).toEqual([
+      [3, 'from a'],
+      [4, 'from b'],
+    ]);
   }
 });
 
@@ -156,7 +226,10 @@ test('a new foreign key sets aside the unseen row that dangles', async () => {
   const [a, b] = await cluster.start(`${NOTES}; CREATE TABLE pin(id INTEGER PRIMARY KEY, note INT)`);
   b.exec('INSERT INTO pin VALUES (1, 1), (2, 99)');
   await b.sync();
-  await both([a, b], `DELETE FROM pin WHERE note = 99; ${rebuild('pin', 'id INTEGER PRIMARY KEY, note INT REFERENCES note')}`);
+  await both(
+    [a, b],
+    `DELETE FROM pin WHERE note = 99; ${rebuild('pin', 'id INTEGER PRIMARY KEY, note INT REFERENCES note')}`,
+  );
   expect(a.rows('SELECT * FROM pin')).toEqual([[1, 1]]);
   expect(lost(a)).toEqual([{ id: 2, note: 99 }]);
 });
@@ -169,5 +242,8 @@ test('a migration can declare counters and local tables for what it brings', asy
     peer.exec("UPDATE note SET likes = likes + 1; INSERT INTO draft VALUES ('mine')");
   }
   await cluster.settle([a, b], { except: ['draft'] });
-  expect(a.rows('SELECT likes, (SELECT count(*) FROM draft) FROM note')).toEqual([[2, 1], [2, 1]]);
+  expect(a.rows('SELECT likes, (SELECT count(*) FROM draft) FROM note')).toEqual([
+    [2, 1],
+    [2, 1],
+  ]);
 });

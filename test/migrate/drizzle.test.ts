@@ -40,7 +40,9 @@ const tool = (peer, version) => () => migrate(drizzle(peer.db), { migrationsFold
 /** Starts them all at once, and returns what `migrate` told each. */
 async function startProcesses(peer, count) {
   const program = new URL('drizzle-app.ts', import.meta.url);
-  const all = Array.from({ length: count }, () => fork(program, [peer.path, peer.options.keys, folderOf(2)], { execArgv: [] }));
+  const all = Array.from({ length: count }, () =>
+    fork(program, [peer.path, peer.options.keys, folderOf(2)], { execArgv: [] }),
+  );
   const answer = (child) => Promise.race([once(child, 'message'), once(child, 'close')]).then(([value]) => value);
   await Promise.all(all.map(answer));
   const answers = all.map(answer);
@@ -61,7 +63,11 @@ test('twenty processes start at once, and one of them migrates', { timeout: 180_
   const answers = await startProcesses(a, 20);
   expect(answers.sort()).toEqual([...Array(19).fill(false), true]);
   const c = await cluster.settle([a, b]);
-  expect(b.rows('SELECT title, count(*), sum(views) FROM task GROUP BY 1')).toEqual([['first', 1, 1060], ['other', 1, 1000], ['started', 60, 0]]);
+  expect(b.rows('SELECT title, count(*), sum(views) FROM task GROUP BY 1')).toEqual([
+    ['first', 1, 1060],
+    ['other', 1, 1000],
+    ['started', 60, 0],
+  ]);
   expect(b.rows('SELECT * FROM step')).toEqual([[1, 1]]);
   expect(lost(a)).toEqual([]);
   for (const peer of [a, b, c]) {

@@ -7,21 +7,27 @@ import { lost, migrate, pending, rebuild, useMemoryCluster } from './support.ts'
 
 const cluster = useMemoryCluster();
 const BACKFILL = 'ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = length(text), hits = hits + 10';
-const REBUILD = rebuild('note', 'id INTEGER PRIMARY KEY, text TEXT, mood TEXT, hits INT DEFAULT 0, size INT', 'id, text, mood, hits + 10, length(text)');
+const REBUILD = rebuild(
+  'note',
+  'id INTEGER PRIMARY KEY, text TEXT, mood TEXT, hits INT DEFAULT 0, size INT',
+  'id, text, mood, hits + 10, length(text)',
+);
 const WRITES = "INSERT INTO note(text) VALUES ('three'); UPDATE note SET hits = hits + 1, mood = 'busy' WHERE id = 1";
 
-test.each(Object.keys(DRIVERS).flatMap((driver) => [[driver, false], [driver, true]]))(
-  'on %s, external: %s, a failed migration leaves capture on',
-  async (driver, external) => {
-    const [a, b] = await cluster.notes({ driver });
-    const step = 'ALTER TABLE note DROP COLUMN mood; UPDATE note SET hits = 10; SELECT nonsense';
-    await expect(migrate(a, step, { external })).rejects.toThrow('nonsense');
-    a.exec("UPDATE note SET mood = 'still here'");
-    expect(a.store.status().unsent).toBe(2);
-    await cluster.settle([a, b]);
-    expect(b.rows('SELECT DISTINCT mood, hits FROM note')).toEqual([['still here', 0]]);
-  },
-);
+test.each(
+  Object.keys(DRIVERS).flatMap((driver) => [
+    [driver, false],
+    [driver, true],
+  ]),
+)('on %s, external: %s, a failed migration leaves capture on', async (driver, external) => {
+  const [a, b] = await cluster.notes({ driver });
+  const step = 'ALTER TABLE note DROP COLUMN mood; UPDATE note SET hits = 10; SELECT nonsense';
+  await expect(migrate(a, step, { external })).rejects.toThrow('nonsense');
+  a.exec("UPDATE note SET mood = 'still here'");
+  expect(a.store.status().unsent).toBe(2);
+  await cluster.settle([a, b]);
+  expect(b.rows('SELECT DISTINCT mood, hits FROM note')).toEqual([['still here', 0]]);
+});
 
 describe.each(['first', 'second'])('on the replica that is %s to arrive', (order) => {
   const finish = async (a, b, step) => {
@@ -69,7 +75,10 @@ describe.each(['first', 'second'])('on the replica that is %s to arrive', (order
     expectBlindWrites(a, await finish(a, b, BACKFILL));
   });
 
-  describe.each([['in', false], ['after', true]])("a kill -9 %s the tool's transaction", (_, commits) => {
+  describe.each([
+    ['in', false],
+    ['after', true],
+  ])("a kill -9 %s the tool's transaction", (_, commits) => {
     const kill = (peer, step) => {
       const sql = pending(peer, step).replace(/COMMIT$/, commits ? 'COMMIT' : '');
       const program = fileURLToPath(new URL('killed.ts', import.meta.url));
@@ -82,7 +91,11 @@ describe.each(['first', 'second'])('on the replica that is %s to arrive', (order
       kill(a, BACKFILL);
       await migrate(a, BACKFILL);
       a.exec(WRITES);
-      expect(await finish(a, b, BACKFILL)).toEqual([['one', 'busy', 3, 11], ['two', 'glad', 3, 10], ['three', null, null, 0]]);
+      expect(await finish(a, b, BACKFILL)).toEqual([
+        ['one', 'busy', 3, 11],
+        ['two', 'glad', 3, 10],
+        ['three', null, null, 0],
+      ]);
       expect(lost(a)).toEqual([]);
     });
 
@@ -92,7 +105,10 @@ describe.each(['first', 'second'])('on the replica that is %s to arrive', (order
       if (order === 'second') await migrate(b, REBUILD).then(() => b.sync());
       await a.sync();
       await migrate(a, REBUILD);
-      expect(await finish(a, b, REBUILD)).toEqual([['one', 'calm', 3, 10], ['two', 'glad', 3, 10]]);
+      expect(await finish(a, b, REBUILD)).toEqual([
+        ['one', 'calm', 3, 10],
+        ['two', 'glad', 3, 10],
+      ]);
       expect(lost(a)).toEqual([]);
     });
   });

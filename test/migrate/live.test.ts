@@ -3,7 +3,10 @@ import { converge, useCluster } from '../support/cluster.ts';
 import { migrate, NOTES } from './support.ts';
 
 const cluster = useCluster();
-const STEPS = ['ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = 1, hits = hits + 10', 'ALTER TABLE note RENAME text TO body'];
+const STEPS = [
+  'ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = 1, hits = hits + 10',
+  'ALTER TABLE note RENAME text TO body',
+];
 const until = (check) => vi.waitFor(check, { timeout: 20_000 });
 
 test('old and new versions run side by side under live()', async () => {

@@ -9,17 +9,26 @@ test('a new table joins the store with the rows that each replica gave it', asyn
   for (const [name, peer] of Object.entries({ a, b }))
     peer.outside(`CREATE TABLE tag(id INTEGER PRIMARY KEY, name TEXT); INSERT INTO tag(name) VALUES ('${name}')`);
   await cluster.settle([a, b]);
-  expect(a.rows('SELECT * FROM tag')).toEqual([[1, 'a'], [2, 'b']]);
+  expect(a.rows('SELECT * FROM tag')).toEqual([
+    [1, 'a'],
+    [2, 'b'],
+  ]);
 });
 
 test('an added column syncs with what was written to it, once the other replica has it too', async () => {
   const [a, b] = await cluster.notes();
-  a.outside("ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = 7, hits = hits + 1 WHERE id = 1; INSERT INTO note(text, size) VALUES ('three', 8)");
+  a.outside(
+    "ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = 7, hits = hits + 1 WHERE id = 1; INSERT INTO note(text, size) VALUES ('three', 8)",
+  );
   for (const peer of [a, b]) await peer.sync();
   expect(b.rows('SELECT hits FROM note').flat()).toEqual([1, 0, 0]);
   b.outside('ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = 9 WHERE id = 2');
   await cluster.settle([b, a]);
-  expect(a.rows('SELECT size, hits FROM note')).toEqual([[7, 1], [9, 0], [8, 0]]);
+  expect(a.rows('SELECT size, hits FROM note')).toEqual([
+    [7, 1],
+    [9, 0],
+    [8, 0],
+  ]);
 });
 
 test('two replicas that add different columns meet once one has both', async () => {
@@ -32,7 +41,10 @@ test('two replicas that add different columns meet once one has both', async () 
   await b.sync();
   a.outside('ALTER TABLE note ADD COLUMN y INT');
   await cluster.settle([a, b]);
-  expect(a.rows('SELECT x, y FROM note')).toEqual([[1, 2], [1, 2]]);
+  expect(a.rows('SELECT x, y FROM note')).toEqual([
+    [1, 2],
+    [1, 2],
+  ]);
 });
 
 test('a rebuilt table loses none of the writes that followed, and is captured again', async () => {
@@ -44,13 +56,22 @@ test('a rebuilt table loses none of the writes that followed, and is captured ag
   await cluster.settle([b, a]);
   a.outside('UPDATE note SET hits = hits + 1 WHERE id = 2');
   await cluster.settle([a, b]);
-  expect(b.rows('SELECT text, mood, hits FROM note')).toEqual([['one', 'calm', 7], ['two', 'early', 1], ['other', null, 0], ['blind', null, 0]]);
+  expect(b.rows('SELECT text, mood, hits FROM note')).toEqual([
+    ['one', 'calm', 7],
+    ['two', 'early', 1],
+    ['other', null, 0],
+    ['blind', null, 0],
+  ]);
 });
 
 test('a drop waits until migrate confirms it', async () => {
   const [a, b] = await cluster.start(`${NOTES}; CREATE TABLE tag(name TEXT PRIMARY KEY); INSERT INTO tag VALUES ('x')`);
   a.outside("DROP TABLE tag; UPDATE note SET mood = 'kept'");
-  expect((await a.store.sync()).pull).toMatchObject({ kind: 'schema-changed', message: expect.stringContaining('tag'), hint: expect.stringContaining('migrate') });
+  expect((await a.store.sync()).pull).toMatchObject({
+    kind: 'schema-changed',
+    message: expect.stringContaining('tag'),
+    hint: expect.stringContaining('migrate'),
+  });
   await b.sync();
   expect(b.rows('SELECT * FROM tag')).toEqual([['x']]);
   await migrate(a, []);
@@ -70,7 +91,10 @@ test('renames are told by the capture triggers, and local ones stay local', asyn
   b.outside(renames);
   for (const peer of [a, b]) await migrate(peer, []);
   await cluster.settle([a, b], { except: ['stash', 'memo.feeling'] });
-  expect(b.rows('SELECT body, feeling, views FROM memo')).toEqual([['ONE', null, 5], ['edited', null, 6]]);
+  expect(b.rows('SELECT body, feeling, views FROM memo')).toEqual([
+    ['ONE', null, 5],
+    ['edited', null, 6],
+  ]);
   expect(b.rows('SELECT * FROM stash')).toEqual([]);
   expect(lost(a)).toEqual([]);
 });

@@ -29,7 +29,12 @@ test('the old schema keeps syncing across an addition, and catches up when it mi
   b.exec("UPDATE note SET mood = 'sad' WHERE id = 1; INSERT INTO note(text) VALUES ('older')");
   for (const peer of [a, b, a]) await peer.sync();
   expect(b.rows('SELECT id, text, mood, hits FROM note')).toEqual(a.rows('SELECT id, text, mood, hits FROM note'));
-  expect(b.store.status().unsynced.map(({ name }) => name).sort()).toEqual(['note.size', 'tag']);
+  expect(
+    b.store
+      .status()
+      .unsynced.map(({ name }) => name)
+      .sort(),
+  ).toEqual(['note.size', 'tag']);
   expect(b.rows('PRAGMA user_version')).toEqual([[0]]);
   expect((await b.store.verify()).differences).toEqual([]);
 
@@ -59,11 +64,18 @@ test('the old schema stops pulling at a rename, goes on pushing, and loses nothi
   b.exec('UPDATE note SET hits = hits + 1 WHERE id = 1');
   await upto(b, 2);
   await cluster.settle([b, a]);
-  expect(b.rows('SELECT body, hits FROM note')).toEqual([['edited', 111], ['two', 110], ['welcome', 100]]);
+  expect(b.rows('SELECT body, hits FROM note')).toEqual([
+    ['edited', 111],
+    ['two', 110],
+    ['welcome', 100],
+  ]);
 });
 
 test.each([
-  [[1, 2, 3], [1, 2, 3]],
+  [
+    [1, 2, 3],
+    [1, 2, 3],
+  ],
   [[1, 2, 3], [3]],
   [[3], [1, 2, 3]],
   [[1], [3]],
@@ -72,8 +84,14 @@ test.each([
 ])('offline, one goes through versions %j and the other through %j', async (first, second) => {
   const [a, b] = await cluster.notes();
   let writes = 0;
-  const write = (peer) => peer.exec(`UPDATE note SET hits = hits + 1 WHERE id = ${++writes && 1}`);
-  for (const [peer, versions] of [[a, first], [b, second]]) {
+  const write = (peer) => {
+    peer.exec('UPDATE note SET hits = hits + 1 WHERE id = 1');
+    writes++;
+  };
+  for (const [peer, versions] of [
+    [a, first],
+    [b, second],
+  ]) {
     write(peer);
     for (const version of versions) {
       await upto(peer, version);
@@ -83,7 +101,11 @@ test.each([
   for (const peer of [a, b]) await peer.store.sync();
   await upto(a, 3);
   await cluster.settle([a, b]);
-  expect(a.rows('SELECT body, size, hits FROM note')).toEqual([['one', 3, 110 + writes], ['two', 3, 110], ['welcome', null, 100]]);
+  expect(a.rows('SELECT body, size, hits FROM note')).toEqual([
+    ['one', 3, 110 + writes],
+    ['two', 3, 110],
+    ['welcome', null, 100],
+  ]);
   expect(a.rows('SELECT name FROM tag')).toEqual([['seed']]);
   expect(lost(a)).toEqual([]);
 });
@@ -104,7 +126,8 @@ test.each([[['UPDATE note SET hits = 10']], [STEPS.slice(0, 1)], [STEPS]])(
   async (steps) => {
     const [a] = await cluster.notes({ size: 1 });
     const { fetch } = a.options;
-    a.options.fetch = (url, init) => (init?.method === 'PUT' ? Promise.reject(new TypeError('down')) : fetch(url, init));
+    a.options.fetch = (url, init) =>
+      init?.method === 'PUT' ? Promise.reject(new TypeError('down')) : fetch(url, init);
     await a.reopen();
     await migrate(a, steps);
     const b = await cluster.settle([a]);
@@ -118,9 +141,43 @@ test("join's migrate option takes a new file, and the store, to a later version"
   await a.sync();
   const b = cluster.peer();
   await cluster.join(a, b, { migrate: () => b.exec(pending(b, STEPS)) });
-  expect(b.rows('SELECT body, hits FROM note')).toEqual([['one', 110], ['two', 110], ['welcome', 100]]);
+  expect(b.rows('SELECT body, hits FROM note')).toEqual([
+    ['one', 110],
+    ['two', 110],
+    ['welcome', 100],
+  ]);
   await upto(a, 3);
   await cluster.settle([a, b]);
+});
+
+test('rows can refer to one that the migration inserted, under whatever number it has in the store', async () => {
+  const [a, b] = await cluster.start(`${NOTES}; CREATE TABLE pin(id INTEGER PRIMARY KEY, note INT REFERENCES note)`);
+  a.exec("INSERT INTO note(text) VALUES ('three')");
+  for (const peer of [a, b]) {
+    await upto(peer, 1);
+    peer.exec("INSERT INTO pin(note) SELECT id FROM note WHERE text = 'welcome'");
+  }
+  b.exec("UPDATE note SET mood = 'warm' WHERE text = 'welcome'");
+  await cluster.settle([a, b]);
+  expect(b.rows('SELECT note.id, text, mood FROM pin JOIN note ON note.id = pin.note')).toEqual([
+    [4, 'welcome', 'warm'],
+    [4, 'welcome', 'warm'],
+  ]);
+  expect(lost(a)).toEqual([]);
+});
+
+test("a restored file's backfill leaves alone what was written since the backup", async () => {
+  const [a, b] = await cluster.notes();
+  await mishaps['was restored from a backup'](a, b);
+  a.exec("UPDATE note SET text = 'edited' WHERE id = 1");
+  await a.sync();
+  const step = 'ALTER TABLE note RENAME text TO body; UPDATE note SET body = upper(body), mood = NULL';
+  for (const peer of [b, a]) await migrate(peer, step);
+  await cluster.settle([b, a]);
+  expect(a.rows('SELECT body, mood FROM note')).toEqual([
+    ['edited', null],
+    ['TWO', null],
+  ]);
 });
 
 test('a backfill stands though a write before it is set aside', async () => {
@@ -129,8 +186,13 @@ test('a backfill stands though a write before it is set aside', async () => {
   await b.sync();
   for (const peer of [a, b]) await upto(peer, 2);
   await cluster.settle([a, b]);
-  expect(a.rows('SELECT body, hits FROM note')).toEqual([['one', 110], ['two', 110], ['same', 110], ['welcome', 100]]);
-  expect(lost(a)).toMatchObject([{ body: 'same' }]);
+  expect(a.rows('SELECT body, hits FROM note')).toEqual([
+    ['one', 110],
+    ['two', 110],
+    ['same', 110],
+    ['welcome', 100],
+  ]);
+  expect(lost(a)).toMatchObject([{ text: 'same' }]);
 });
 
 test('a conflict that was open before a rename can be retried after it', async () => {
@@ -141,7 +203,7 @@ test('a conflict that was open before a rename can be retried after it', async (
   await converge([a, b]);
   for (const peer of [a, b]) await upto(peer, 3);
   await cluster.settle([a, b]);
-  expect(lost(b)).toEqual([{ body: 'early' }]);
+  expect(lost(b)).toEqual([{ text: 'early' }]);
   await b.store.retry(b.store.conflicts()[0].id);
   await cluster.settle([b, a]);
   expect(a.rows('SELECT body FROM note WHERE id = 1')).toEqual([['early']]);
@@ -156,7 +218,6 @@ const mishaps = {
       await a.sync();
       await a.store.checkpoint();
       await a.sync();
-      await cluster.relay.compact?.();
     }
     cluster.relay.policy.retentionMs = 2 ** 40;
     expect(a.store.status().cursor).toBeGreaterThan(b.store.status().cursor);
@@ -166,7 +227,7 @@ const mishaps = {
     copyFileSync(b.path, `${b.path}.backup`);
     await b.reopen();
     for (const by of [1, -1]) b.exec(`UPDATE note SET hits = hits + ${by} WHERE id = 2`);
-    await b.sync();
+    await b.store.sync();
     await b.close();
     copyFileSync(`${b.path}.backup`, b.path);
     rmSync(`${b.path}-wal`, { force: true });
@@ -174,21 +235,29 @@ const mishaps = {
   },
 };
 
-test.each(Object.keys(mishaps).flatMap((name) => [[name, 'first'], [name, 'second']]))(
-  'a file that %s migrates %s, and keeps its unsent writes',
-  async (name, order) => {
-    const [a, b] = await cluster.notes();
-    if (order === 'second') await upto(a, 2);
-    await a.sync();
-    await mishaps[name](a, b);
-    b.exec("INSERT INTO note(text) VALUES ('before'); UPDATE note SET hits = hits + 1 WHERE id = 1");
-    await upto(b, 2);
-    b.exec("INSERT INTO note(body) VALUES ('after'); UPDATE note SET hits = hits + 1 WHERE id = 1");
-    await b.sync();
-    await upto(a, 2);
-    await cluster.settle([a, b]);
-    expect(a.rows('SELECT body, size FROM note ORDER BY 1')).toEqual([['after', null], ['before', 6], ['one', 3], ['two', 3], ['welcome', null]]);
-    expect(a.rows('SELECT hits FROM note WHERE id < 3').flat()).toEqual([112, 110]);
-    expect(lost(a)).toEqual([]);
-  },
-);
+test.each(
+  Object.keys(mishaps).flatMap((name) => [
+    [name, 'first'],
+    [name, 'second'],
+  ]),
+)('a file that %s migrates %s, and keeps its unsent writes', async (name, order) => {
+  const [a, b] = await cluster.notes();
+  if (order === 'second') await upto(a, 2);
+  await a.sync();
+  await mishaps[name](a, b);
+  b.exec("INSERT INTO note(text) VALUES ('before'); UPDATE note SET hits = hits + 1 WHERE id = 1");
+  await upto(b, 2);
+  b.exec("INSERT INTO note(body) VALUES ('after'); UPDATE note SET hits = hits + 1 WHERE id = 1");
+  await b.sync();
+  await upto(a, 2);
+  await cluster.settle([a, b]);
+  expect(a.rows('SELECT body, size FROM note ORDER BY 1')).toEqual([
+    ['after', null],
+    ['before', 6],
+    ['one', 3],
+    ['two', 3],
+    ['welcome', null],
+  ]);
+  expect(a.rows('SELECT hits FROM note WHERE id < 3').flat()).toEqual([112, 110]);
+  expect(lost(a)).toEqual([]);
+});
