@@ -102,7 +102,9 @@ export class Rebase {
     if (inherits) this.#heirs.set(inherits[0], true);
     const known =
       given ?? (inherits || this.#hasHeir(replica) ? judgeRepeat(db, this.history, transaction, arrival) : undefined);
-    const calm = !known && transaction.aside === undefined && this.history.isCalm(origin, basis);
+    // A migration's counters need not start from what the stream holds, even if its author had seen all of it.
+    const calm =
+      !known && !transaction.migration && transaction.aside === undefined && this.history.isCalm(origin, basis);
     const setting = { ...this.#setting({ replica, origin, basis, calm }, 0), relaxed };
     const aside = calm
       ? undefined

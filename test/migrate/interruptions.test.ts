@@ -99,6 +99,23 @@ describe.each(['first', 'second'])('on the replica that is %s to arrive', (order
       expect(lost(a)).toEqual([]);
     });
 
+    test('keeps an earlier migration that is still unsent', async () => {
+      const [a, b] = await cluster.notes();
+      const steps = [
+        'ALTER TABLE note RENAME mood TO feeling; UPDATE note SET hits = hits + 100',
+        `ALTER TABLE note RENAME feeling TO mood; ${BACKFILL}`,
+      ];
+      await migrate(a, steps.slice(0, 1));
+      a.exec("UPDATE note SET feeling = 'busy', hits = hits + 1 WHERE id = 1");
+      kill(a, steps);
+      await migrate(a, steps);
+      expect(await finish(a, b, steps)).toEqual([
+        ['one', 'busy', 3, 111],
+        ['two', 'glad', 3, 110],
+      ]);
+      expect(lost(a)).toEqual([]);
+    });
+
     test('is mended by the next sync', async () => {
       const [a, b] = await cluster.notes();
       kill(a, REBUILD);

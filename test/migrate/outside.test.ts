@@ -99,6 +99,23 @@ test('renames are told by the capture triggers, and local ones stay local', asyn
   expect(lost(a)).toEqual([]);
 });
 
+test('a change made outside is published with the migration that follows it', async () => {
+  const [a, b] = await cluster.notes();
+  const step = 'ALTER TABLE note RENAME text TO body; UPDATE note SET hits = hits + 10';
+  for (const peer of [a, b]) {
+    peer.outside('CREATE TABLE tag(name TEXT PRIMARY KEY)');
+    peer.exec(`INSERT INTO tag VALUES ('${peer === a ? 'a' : 'b'}'); UPDATE note SET hits = hits + 1`);
+    await migrate(peer, step);
+  }
+  await cluster.settle([a, b]);
+  expect(a.rows('SELECT body, hits FROM note')).toEqual([
+    ['one', 12],
+    ['two', 12],
+  ]);
+  expect(a.rows('SELECT name FROM tag').flat()).toEqual(['a', 'b']);
+  expect(lost(a)).toEqual([]);
+});
+
 test('an index or a view is no change to the store', async () => {
   const [a] = await cluster.notes({ size: 1 });
   a.outside('CREATE INDEX by_mood ON note(mood); CREATE VIEW moods AS SELECT mood FROM note');

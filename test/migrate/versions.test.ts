@@ -121,6 +121,16 @@ test('a data-only migration counts once, and a joiner knows that it has run', as
   expect(a.rows('SELECT hits FROM note').flat()).toEqual([10, 10]);
 });
 
+test('a replica that has pulled a backfill, and then runs it with a later one, counts it once', async () => {
+  const [a, b] = await cluster.notes();
+  const steps = ['UPDATE note SET hits = hits + 10', 'UPDATE note SET hits = hits + 100'];
+  await migrate(a, steps.slice(0, 1));
+  await converge([a, b]);
+  for (const peer of [b, a]) await migrate(peer, steps);
+  await cluster.settle([b, a]);
+  expect(a.rows('SELECT hits FROM note').flat()).toEqual([110, 110]);
+});
+
 test.each([[['UPDATE note SET hits = 10']], [STEPS.slice(0, 1)], [STEPS]])(
   'a joiner gets the newest schema and journal though no checkpoint has them (%#)',
   async (steps) => {
