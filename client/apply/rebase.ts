@@ -102,9 +102,9 @@ export class Rebase {
     if (inherits) this.#heirs.set(inherits[0], true);
     const known =
       given ?? (inherits || this.#hasHeir(replica) ? judgeRepeat(db, this.history, transaction, arrival) : undefined);
-    // A migration's counters need not start from what the stream holds, even if its author had seen all of it.
-    const calm =
-      !known && !transaction.migration && transaction.aside === undefined && this.history.isCalm(origin, basis);
+    // In and beside a migration, a counter need not start from the stream's value, even if its author had seen it all.
+    const migrating = transaction.migration || transaction.bystander;
+    const calm = !known && !migrating && transaction.aside === undefined && this.history.isCalm(origin, basis);
     const setting = { ...this.#setting({ replica, origin, basis, calm }, 0), relaxed };
     const aside = calm
       ? undefined

@@ -1,7 +1,7 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { pruneConflicts } from '../conflicts/table.ts';
 import { applyBackfill } from '../migrate/backfill.ts';
-import { judgeMigration, type Migration, type Verdict } from '../migrate/migration.ts';
+import { judgeMigration, type Migration, type Verdict, withDetour } from '../migrate/migration.ts';
 import type { Session } from '../replica/session.ts';
 import { addMembers, schemaAilment, updateEnrolled } from '../replica/state.ts';
 import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
@@ -163,8 +163,10 @@ function applyMigration(
   const [transaction] = fresh;
   const migration = transaction.migration as Migration;
   if (!verdict) {
-    applyBackfill(first, transaction, arrival, first.store, true);
-    return first;
+    const store = withDetour(first.store, migration);
+    const session = store ? first.reopen(() => updateEnrolled(first.db, { store })) : first;
+    applyBackfill(session, store ? opened(session, entry).transactions[0] : transaction, arrival, first.store, true);
+    return session;
   }
   first.state.partialSeq ||= reshaper || verdict.definition.layout === first.names.layout ? 0 : arrival.seq - 1;
   const adopted = first.reopen(() =>

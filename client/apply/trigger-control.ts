@@ -49,7 +49,7 @@ export class TriggerControl {
     // A TEMP trigger cannot be dropped once another connection has renamed or dropped its table, so names are not reused.
     const batch = db.row('SELECT max(rowid) FROM sqlite_temp_master')?.[0] ?? 0;
     const statements = [
-      'CREATE TEMP TRIGGER _tidemark_mute BEFORE INSERT ON main._tidemark_log BEGIN SELECT RAISE(IGNORE); END',
+      'CREATE TEMP TRIGGER _tidemark_mute BEFORE INSERT ON main._tidemark_log WHEN NEW.kind BEGIN SELECT RAISE(IGNORE); END',
     ];
     for (const { id, name } of new Set(schema.triggers.flatMap((trigger) => trigger.writes))) {
       for (const event of ['INSERT', 'UPDATE', 'DELETE']) {

@@ -43,7 +43,10 @@ export function sealBystanders(engine: Engine, schema: Schema, state: State): By
   for (let drained = false; !drained; ) {
     const batch = reader.take(state.part);
     for (const { captures } of batch.commits) for (const capture of captures) effects.push(capture);
-    seal(batch.commits, context);
+    seal(
+      batch.commits.map((commit) => ({ ...commit, bystander: true })),
+      context,
+    );
     state.part = batch.commits[0]?.more ? state.part + 1 : 0;
     drained = batch.drained;
   }

@@ -4,7 +4,15 @@
  * takes effect and the others are void.
  */
 import { TidemarkError } from '../../protocol/errors.ts';
-import { assignIds, type Definition, memberNames, type Rename, renamed, withLayout } from '../schema/definition.ts';
+import {
+  assignIds,
+  type Definition,
+  memberNames,
+  type Rename,
+  renamed,
+  reversed,
+  withLayout,
+} from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
 import type { Settings } from '../schema/settings.ts';
 import { extendsTable, isAdditive, shapeOf } from '../schema/shape.ts';
@@ -35,10 +43,18 @@ export interface Verdict {
 /** What a migration at `seq` makes of the store's definition; null if it is void. */
 export function judgeMigration(current: Definition, migration: Migration, seq: number): Verdict | null {
   try {
+    requireWhole(migration);
     return judge(current, migration, seq);
   } catch (error) {
     throw new TidemarkError('segment', `The migration at ${seq} is malformed.`, { cause: error });
   }
+}
+
+/** Applying must not fail half way, so what it reads is looked at first. */
+function requireWhole({ renames, replaced, seen, doubted }: Migration): void {
+  const names = renames.map(({ table, column = '', to }) => [table, column, to]);
+  const lists = [replaced, ...names, ...Object.values(seen), ...Object.values(doubted)];
+  if (!lists.every((list) => list.every((name) => typeof name === 'string'))) throw new TypeError('A name is no text.');
 }
 
 function judge(current: Definition, { from, to, renames, replaced }: Migration, seq: number): Verdict | null {
@@ -82,11 +98,19 @@ function judge(current: Definition, { from, to, renames, replaced }: Migration, 
     objects: kept.size > 0 ? objects.toSorted((a, b) => order.indexOf(a.type) - order.indexOf(b.type)) : objects,
     journal: to.journal,
     lineage: [...current.lineage, { layout: current.layout, renames: applied }],
+    detours: current.detours,
     rebuiltSeq: current.rebuiltSeq,
   });
   if (definition.layout === current.layout && toGeneration === generation) return null;
   const additive = applied.length === 0 && replaced.length === 0 && isAdditive(shapeOf(definition), held);
   return { definition: additive ? definition : { ...definition, rebuiltSeq: seq }, additive, renames: applied };
+}
+
+/** A void migration's author may go on to write in a layout that the store never had. Null if the store knows it. */
+export function withDetour(current: Definition, { from, to, renames }: Migration): Definition | null {
+  const { lineage, detours = [] } = current;
+  if ([current, ...lineage, ...detours].some(({ layout }) => layout === to.layout)) return null;
+  return { ...current, detours: [...detours, { layout: to.layout, from: from.layout, renames: reversed(renames) }] };
 }
 
 export function withSettings(settings: Settings, more: Partial<Settings>): Settings {

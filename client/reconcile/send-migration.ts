@@ -2,7 +2,7 @@ import { ZERO_HASH } from '../../protocol/ids.ts';
 import type { Writer } from '../apply/writer.ts';
 import type { Migration } from '../migrate/migration.ts';
 import type { Session } from '../replica/session.ts';
-import { type Rename, renamed } from '../schema/definition.ts';
+import { type Rename, renamed, reversed } from '../schema/definition.ts';
 import { Names } from '../schema/names.ts';
 import { isLoose } from '../schema/table.ts';
 import { clockMs } from '../seal/clock.ts';
@@ -64,12 +64,6 @@ export function sendMigration(
     if (refusal) throw refusal;
     await then();
   };
-}
-
-function reversed(renames: Rename[]): Rename[] {
-  return renames.map(({ table, column, to }) =>
-    column === undefined ? { table: to, to: table } : { table: renamed(renames, table), column: to, to: column },
-  );
 }
 
 /** By their new names, the columns that no longer hold what the change found there. Null if its row cannot be found. */

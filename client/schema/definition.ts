@@ -25,6 +25,8 @@ export interface Definition {
   journal: Journal;
   /** The layouts before this one, oldest first, each with the renames that lead to the next. */
   lineage: { layout: string; renames: Rename[] }[];
+  /** The layouts that only void migrations led to, each with the renames that lead back to the layout `from`. */
+  detours?: { layout: string; from: string; renames: Rename[] }[];
   /** The `seq` of the last migration that was not additive. */
   rebuiltSeq: number;
   /** The basis of the migration that led here. Its tool had seen no later row. */
@@ -73,4 +75,11 @@ export function memberNames({ members }: Pick<Definition, 'members'>): string[] 
 export function renamed(renames: Rename[], table: string, column?: string): string {
   const same = (a: string | undefined, b: string | undefined) => a === b || (!!a && !!b && foldCase(a) === foldCase(b));
   return renames.find((rename) => same(rename.table, table) && same(rename.column, column))?.to ?? column ?? table;
+}
+
+/** The renames that undo these. */
+export function reversed(renames: Rename[]): Rename[] {
+  return renames.map(({ table, column, to }) =>
+    column === undefined ? { table: to, to: table } : { table: renamed(renames, table), column: to, to: column },
+  );
 }

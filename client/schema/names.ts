@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { foldCase } from '../sqlite/value.ts';
-import { type Definition, renamed } from './definition.ts';
+import { type Definition, type Rename, renamed } from './definition.ts';
 import type { Schema } from './schema.ts';
 import { canRefuse, type Shape, shapeOf } from './shape.ts';
 import type { Table } from './table.ts';
@@ -74,9 +74,7 @@ export class Names {
 
   /** The names now of a table and its columns. */
   follow(layout: string, table: string, columns: string[]): { table: string; columns: string[] } {
-    const lineage = this.#lineage;
-    const from = layout === this.layout ? -1 : lineage.findLastIndex((step) => step.layout === layout);
-    return (from < 0 ? [] : lineage.slice(from)).reduce(
+    return this.#stepsFrom(layout).reduce(
       (names, { renames }) => ({
         table: renamed(renames, names.table),
         columns: names.columns.map((column) => renamed(renames, names.table, column)),
@@ -94,6 +92,14 @@ export class Names {
   canRefuse(table: string): boolean {
     const shape = this.#tableShape(table);
     return shape !== undefined && canRefuse(shape);
+  }
+
+  #stepsFrom(layout: string, detours = this.#store.detours ?? []): { renames: Rename[] }[] {
+    if (layout === this.layout) return [];
+    const start = this.#lineage.findLastIndex((step) => step.layout === layout);
+    if (start >= 0) return this.#lineage.slice(start);
+    const index = layout === this.#store.layout ? -1 : detours.findIndex((step) => step.layout === layout);
+    return index < 0 ? [] : [detours[index], ...this.#stepsFrom(detours[index].from, detours.slice(0, index))];
   }
 
   #tableShape(table: string) {

@@ -46,13 +46,15 @@ export function encodeBody({ replica, layout, transactions }: Body): Uint8Array 
       part,
       more,
       migration,
+      bystander,
       recovery,
       inherits,
     } = transaction;
     const head: PackedTransaction = [localSeq - (transactions[i - 1]?.localSeq ?? 0), changes.length, tag, trail];
-    const isRare = settles || aside || part || more || migration || recovery || inherits;
+    const isRare = settles || aside || part || more || migration || bystander || recovery || inherits;
     if (isRare || follows.length > 0) head.push(follows.map((other) => localSeq - other));
-    if (isRare) head.push(JSON.stringify({ settles, revives, aside, part, more, migration, recovery, inherits }));
+    if (isRare)
+      head.push(JSON.stringify({ settles, revives, aside, part, more, migration, bystander, recovery, inherits }));
     return head;
   });
   return encode([
@@ -120,7 +122,7 @@ function isSparseLoose({ table, before, after }: Change): boolean {
 }
 
 function readRare(json: string): Rare {
-  const { settles, revives, aside, part, more, migration, recovery, inherits } = JSON.parse(json) as Rare;
+  const { settles, revives, aside, part, more, migration, bystander, recovery, inherits } = JSON.parse(json) as Rare;
   const valid =
     (settles === null || typeof settles === 'string') &&
     listed(revives).every(([index, localSeq, number]) => isCount(index) && isCount(localSeq) && isInteger(number)) &&
@@ -128,7 +130,7 @@ function readRare(json: string): Rare {
     (part === undefined || isCount(part)) &&
     (inherits === undefined || (typeof inherits[0] === 'string' && isCount(inherits[1])));
   if (!valid) throw new RangeError('a transaction is malformed');
-  return { settles, revives, aside, part, more, migration, recovery, inherits };
+  return { settles, revives, aside, part, more, migration, bystander, recovery, inherits };
 }
 
 /** For changes that are kept in the database: undo data and conflicts. */

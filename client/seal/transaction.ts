@@ -69,6 +69,8 @@ export interface Rare {
   part?: number;
   more?: boolean;
   migration?: Migration;
+  /** It was written while a migration tool ran, perhaps over changes that follow it in the stream or never count. */
+  bystander?: boolean;
   recovery?: Recovery;
   /** It was reissued by another device from a file of this replica, of which the stream then had this `local_seq`. */
   inherits?: [replica: string, stagedUpto: number];

@@ -1,5 +1,6 @@
 // Schema changes by tools that know nothing of Tidemark.
 import { expect, test } from 'vitest';
+import { Logged } from '../../client/capture/log.ts';
 import { lost, migrate, NOTES, rebuild, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
@@ -114,6 +115,16 @@ test('a change made outside is published with the migration that follows it', as
   ]);
   expect(a.rows('SELECT name FROM tag').flat()).toEqual(['a', 'b']);
   expect(lost(a)).toEqual([]);
+});
+
+test("an offline sync ends a program's run of writes, also after the engine has merged", async () => {
+  const [a] = await cluster.notes({ size: 1 });
+  a.options.fetch = () => Promise.reject(new TypeError('offline'));
+  await a.reopen();
+  await migrate(a, []);
+  a.outside("UPDATE note SET mood = 'later'");
+  await a.store.sync();
+  expect(a.rows('SELECT kind FROM _tidemark_log').at(-1)).toEqual([Logged.cut]);
 });
 
 test('an index or a view is no change to the store', async () => {

@@ -110,6 +110,26 @@ test.each([
   expect(lost(a)).toEqual([]);
 });
 
+test('writes at versions that the store skipped follow the renames of the run that took effect', async () => {
+  const [a, b] = await cluster.notes();
+  const steps = [
+    'ALTER TABLE note ADD COLUMN size INT',
+    'ALTER TABLE note RENAME text TO body',
+    'ALTER TABLE note RENAME body TO title; ALTER TABLE note RENAME TO memo',
+  ];
+  await migrate(b, steps.slice(0, 1));
+  b.exec("INSERT INTO note(text, size) VALUES ('at one', 1)");
+  await migrate(b, steps.slice(0, 2));
+  b.exec("INSERT INTO note(body, size) VALUES ('at two', 2)");
+  for (const peer of [a, b]) await migrate(peer, steps);
+  await cluster.settle([a, b]);
+  expect(a.rows('SELECT title, size FROM memo WHERE id > 2')).toEqual([
+    ['at one', 1],
+    ['at two', 2],
+  ]);
+  expect(lost(a)).toEqual([]);
+});
+
 test('a data-only migration counts once, and a joiner knows that it has run', async () => {
   const [a, b] = await cluster.notes();
   const step = 'UPDATE note SET hits = hits + 10';
