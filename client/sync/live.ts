@@ -22,7 +22,7 @@ const FINAL: ErrorKind[] = ['revoked', 'retired', 'no-such-store', 'newer-format
 /** A connection that lasted this long resets the backoff. */
 const HEALTHY_MS = 5000;
 /** A relay that restarts drops all its replicas at once, so even their first wait is as wide as after this many failures. */
-const RECONNECT_FAILURES = 4;
+export const RECONNECT_FAILURES = 4;
 const UPKEEP_DELAY_MS = 10_000;
 
 export interface LiveHost {

@@ -1,6 +1,7 @@
 import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { WebSocket } from 'ws';
+import { RECONNECT_FAILURES } from '../../client/sync/live.ts';
 import { backoffMs } from '../../client/transport/backoff.ts';
 import { totalBytes } from '../../protocol/codec.ts';
 import type { Segment } from '../../protocol/entry.ts';
@@ -15,8 +16,8 @@ export class LiveReplica {
   readonly device: WireDevice;
   /** From each acknowledged `seq` to the hash of its segment. */
   readonly acknowledged = new Map<number, string>();
-  /** When each connection was tried. */
-  readonly attemptsMs: number[] = [];
+  /** When each reconnection was due. A busy event loop bunches the timers, which says nothing of the backoff. */
+  readonly retriesMs: number[] = [];
   readonly #outbox = new Map<number, Segment[]>();
   readonly #events = new EventEmitter();
   #socket: WebSocket | undefined;
@@ -48,8 +49,7 @@ export class LiveReplica {
   async #stayConnected(): Promise<void> {
     const { device } = this;
     const target = routes.socket(device.store);
-    for (let failures = 0; !this.#isClosed; await sleep(backoffMs(++failures))) {
-      this.attemptsMs.push(performance.now());
+    for (let failures = 0; !this.#isClosed; ) {
       const socket = new WebSocket(device.relay.url + target.path, {
         headers: { Authorization: device.authorization(target) },
         perMessageDeflate: false,
@@ -63,6 +63,9 @@ export class LiveReplica {
       });
       await new Promise((resolve) => socket.on('error', () => {}).on('close', resolve));
       this.#isLive = false;
+      const waitMs = backoffMs(Math.max(++failures, RECONNECT_FAILURES));
+      this.retriesMs.push(performance.now() + waitMs);
+      await sleep(waitMs);
     }
   }
 

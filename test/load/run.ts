@@ -12,7 +12,9 @@ import { LiveReplica } from './live-replica.ts';
 
 const [REPLICAS, STORES, BOOTS] = [200, 500, 10_000];
 const MAX_RUN_MS = 180_000;
-const MAX_ATTEMPTS_PER_REPLICA = 10;
+const MAX_ATTEMPTS_PER_REPLICA = 8;
+/** Of all replicas, in any 100 ms. The backoff spreads them over 1.5 s, so about a tenth is expected. */
+const MAX_PEAK_SHARE = 0.2;
 
 const data = mkdtempSync(join(tmpdir(), 'tidemark-load-'));
 let local = await startRelay({ data });
@@ -122,7 +124,7 @@ async function survival(): Promise<void> {
   writeAll();
   await settle(all);
   assert.ok(
-    all.every(({ attemptsMs }) => attemptsMs.length === 1),
+    all.every(({ retriesMs }) => retriesMs.length === 0),
     'An eviction dropped a socket.',
   );
 
@@ -137,15 +139,16 @@ async function survival(): Promise<void> {
   let held = 0;
   for (const replicas of [crowd, ...singles.map((single) => [single])]) held += await assertHeld(replicas);
   assert.equal(held, 4 * all.length);
-  const most = Math.max(...all.map(({ attemptsMs }) => attemptsMs.length - 1));
-  const attempts = all.flatMap(({ attemptsMs }) => attemptsMs.slice(1));
+  const most = Math.max(...all.map(({ retriesMs }) => retriesMs.length));
+  const attempts = all.flatMap(({ retriesMs }) => retriesMs);
   const peak = Math.max(
     0,
     ...Map.groupBy(attempts, (atMs) => Math.floor(atMs / 100))
       .values()
       .map(({ length }) => length),
   );
-  assert.ok(most <= MAX_ATTEMPTS_PER_REPLICA && peak < all.length, 'The replicas reconnected in a storm.');
+  assert.ok(most <= MAX_ATTEMPTS_PER_REPLICA, `One replica tried to reconnect ${most} times.`);
+  assert.ok(peak <= all.length * MAX_PEAK_SHARE, `${peak} replicas reconnected within 100 ms.`);
   console.log(`${REPLICAS} replicas on one store and ${STORES} more stores, through evictions and a restart:`);
   console.log(
     `  all ${held} acknowledged segments are held; all replicas were back ${recoveryMs.toFixed(0)} ms after the relay`,
