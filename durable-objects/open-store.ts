@@ -20,7 +20,7 @@ import { Store } from './store.ts';
 /** An idle object hibernates after 10 seconds and forgets its counters, so they are saved before that. */
 export const SAVE_DELAY_MS = 8000;
 
-export type StoreState = Pick<StoreDetail, 'head' | 'bytes' | 'maxBytes' | 'checkpoint' | 'devices' | 'replicas'>;
+export type StoreState = Pick<StoreDetail, 'head' | 'bytes' | 'checkpoint' | 'devices' | 'replicas'>;
 
 /** Reads only, so that a made-up store id leaves nothing behind. */
 export function storeExists({ sql }: DurableObjectStorage): boolean {
@@ -130,10 +130,19 @@ export class OpenStore {
     }
   }
 
+  /**
+   * The room for compacting goes by the quota, so that never drops below what the store was allowed to take. The store
+   * is full either way.
+   */
+  setTerms({ suspended, maxBytes = this.settings.maxBytes }: Partial<Terms>): void {
+    const takenBytes = Math.min(this.store.bytes, this.settings.maxBytes);
+    this.settings.update({ suspended, maxBytes: Math.max(maxBytes, takenBytes) });
+  }
+
+  /** An alarm that is due stays as it is. Alarms fire a little late, so steady requests would put it off for ever. */
   saveSoon(): void {
-    const nowMs = Date.now();
-    if (nowMs < this.#saveDueMs) return;
-    this.#saveDueMs = nowMs + SAVE_DELAY_MS;
+    if (this.#saveDueMs !== 0) return;
+    this.#saveDueMs = Date.now() + SAVE_DELAY_MS;
     void this.#ctx.storage.setAlarm(this.#saveDueMs);
   }
 
@@ -158,7 +167,6 @@ export class OpenStore {
     return {
       head,
       bytes,
-      maxBytes: this.settings.maxBytes,
       checkpoint: newest
         ? { seq: newest.seq, atMs: newest.atMs, bytes: chunks.reduce((sum, { length }) => sum + length, 0) }
         : null,

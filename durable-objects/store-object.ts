@@ -29,6 +29,10 @@ export class StoreObject extends DurableObject<Env> {
     ctx.setWebSocketAutoResponse(new WebSocketRequestResponsePair(PING, PONG));
   }
 
+  exists() {
+    return this.#outcome(() => storeExists(this.ctx.storage));
+  }
+
   create(id: string, genesisBytes: Uint8Array, terms: Terms) {
     return this.#outcome(() => {
       const genesis = checkGenesis(id, genesisBytes);
@@ -140,9 +144,9 @@ export class StoreObject extends DurableObject<Env> {
 
   setTerms(terms: Partial<Terms>) {
     return this.#outcome(() => {
-      const { settings, sockets } = this.#opened();
-      settings.update(terms);
-      sockets.enforce();
+      const open = this.#opened();
+      open.setTerms(terms);
+      open.sockets.enforce();
     });
   }
 

@@ -38,14 +38,15 @@ async function compact({ db, storage, store }: OpenStore, ctx: DurableObjectStat
   return moreSegments || deadChunks(db, horizon, nowMs).length > 0 ? nowMs : nextAbandonedMs(db);
 }
 
-async function report({ activity, settings, store }: OpenStore, env: Env, nowMs: number): Promise<void> {
+async function report(open: OpenStore, env: Env, nowMs: number): Promise<void> {
+  const { activity, store } = open;
   const traffic = activity.takeTraffic();
   const usage = { store: store.id, head: store.head, bytes: store.bytes, traffic, nowMs };
   const maxBytes = await reportUsage(openDirectory(env), usage).catch((error: unknown) => {
     activity.addTraffic(traffic);
     throw error;
   });
-  settings.update({ maxBytes });
+  open.setTerms({ maxBytes });
 }
 
 /** Returns when there is next something to do, or Infinity. */

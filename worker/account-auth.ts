@@ -5,12 +5,17 @@ import { openDirectory } from './directory/directory.ts';
 import { type Caller, callerOfKey } from './directory/keys.ts';
 import type { App } from './env.ts';
 
+/** The period of ACCOUNT_REQUESTS in wrangler.toml. */
+export const RATE_PERIOD_MS = 60_000;
+
+export const addressOf = (c: Context<App>) => c.req.header('CF-Connecting-IP') ?? 'local';
+
 /** Comes before any look-up in D1, which one address must not be able to flood. */
 export async function limitAddress(c: Context<App>): Promise<void> {
-  const { success } = await c.env.ACCOUNT_REQUESTS.limit({ key: c.req.header('CF-Connecting-IP') ?? 'local' });
+  const { success } = await c.env.ACCOUNT_REQUESTS.limit({ key: addressOf(c) });
   if (success) return;
   throw new TidemarkError('rate-limited', 'This address has passed the limit of account requests a minute.', {
-    retryAfterMs: 60_000,
+    retryAfterMs: RATE_PERIOD_MS,
   });
 }
 

@@ -166,3 +166,13 @@ test('the OpenAPI document describes the routes by their zod schemas', async () 
   });
   expect(paths['/v1/stores/{store}/entries']).toMatchObject({ get: { security: [{ device: [] }] }, post: {} });
 });
+
+test('a store that the directory has lost can not be claimed by creating it again', async () => {
+  const owner = await WireDevice.found(relay);
+  await env.DIRECTORY.prepare('DELETE FROM stores WHERE id = ?').bind(owner.store).run();
+  const { apiKey } = await newAccount();
+  // Every member, and every revoked one, has the true genesis entry.
+  for (const claimant of [owner.stranger(), owner]) await refuses(claimant.create(apiKey), 'store-exists');
+  await refuses(api(relay, apiKey, `DELETE /v1/stores/${owner.store}`), 'no-such-store');
+  expect(await owner.append(owner.segment())).toHaveLength(1);
+});

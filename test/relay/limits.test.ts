@@ -1,6 +1,7 @@
 import { evictDurableObject, runInDurableObject } from 'cloudflare:test';
 import { randomBytes } from 'node:crypto';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import type { Target } from '../../protocol/auth.ts';
 import { START } from '../../protocol/cursor.ts';
 import { ZERO_HASH } from '../../protocol/ids.ts';
 import {
@@ -177,4 +178,46 @@ test('an address past its rate is refused before D1 is asked', async () => {
     kind: 'rate-limited',
     retryAfterMs: 60_000,
   });
+  const page = await flooded.fetch(`${relay.url}/console`, {});
+  expect([page.status, page.headers.get('Retry-After')]).toEqual([429, '60']);
+});
+
+test('stores that have passed the quota of their account together can each still compact, and no more', async () => {
+  const { apiKey } = await newAccount({ maxAccountBytes: 10_000 });
+  const found = () => WireDevice.found(relay, { token: apiKey });
+  const owners = [await found(), await found()];
+  const shareUsage = async () => {
+    for (const owner of [...owners, ...owners]) await owner.pull().then(() => runAlarm(owner));
+  };
+  for (const owner of owners) await owner.append(...owner.segments(8, 800));
+  await shareUsage();
+  for (const owner of owners) await refuses(owner.append(owner.draft()), 'quota');
+
+  for (const owner of owners) {
+    await owner.pull();
+    await owner.checkpoint({ chunks: [await owner.upload(randomBytes(1000))] });
+    await runAlarm(owner);
+    await refuses(owner.upload(randomBytes(10_000)), 'quota');
+    await owner.append(owner.sign({ type: 'horizon', seq: owner.cursor.seq }));
+  }
+  await shareUsage();
+  for (const owner of owners) expect(await owner.append(owner.segment())).toHaveLength(1);
+});
+
+test('an address past its rate of refusals wakes no more objects, but keeps the stores that let it in', async () => {
+  const owner = await WireDevice.found(relay);
+  const ask = async (address: string, target: Target, changes = {}) => {
+    const headers = { 'CF-Connecting-IP': address, Authorization: owner.authorization(target) };
+    const response = await relayWith(changes).fetch(relay.url + target.path, { headers });
+    return [response.status, response.headers.has('Retry-After')];
+  };
+  const spent = { ACCOUNT_REQUESTS: { limit: async () => ({ success: false }) } };
+  for (const [index, route] of [routes.members, routes.socket].entries()) {
+    const [address, madeUp] = [`192.0.2.${index}`, route('0'.repeat(32))];
+    expect(await ask(address, routes.members(owner.store), spent)).toEqual([200, false]);
+    expect(await ask(address, madeUp)).toEqual([404, false]);
+    expect(await ask(address, madeUp, spent)).toEqual([404, false]);
+    expect(await ask(address, madeUp, { STORES: undefined })).toEqual([429, true]);
+    expect(await ask(address, routes.members(owner.store))).toEqual([200, false]);
+  }
 });

@@ -72,3 +72,15 @@ test('an object that wakes without its gone devices still judges them as every r
   await refuses(fleet.join(), 'invite-cancelled');
   await refuses(gone.pull(), 'revoked');
 });
+
+test('a request does not put off an alarm that is late', async () => {
+  const owner = await WireDevice.found(relay);
+  const clock = vi.spyOn(Date, 'now').mockReturnValue(Date.now() + 60_000);
+  onTestFinished(() => clock.mockRestore());
+  await runAlarm(owner);
+  await owner.pull();
+  const dueMs = Number(await alarmOf(owner));
+  clock.mockReturnValue(dueMs + 1);
+  await owner.pull();
+  expect(await alarmOf(owner)).toBe(dueMs);
+});

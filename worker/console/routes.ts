@@ -8,7 +8,7 @@ import { TidemarkError } from '../../protocol/errors.ts';
 import { STORE_ID_PATTERN } from '../../protocol/ids.ts';
 import { refusalResponse } from '../../protocol/refusal.ts';
 import { sha256 } from '../../protocol/signing.ts';
-import { requireCaller } from '../account-auth.ts';
+import { limitAddress, requireCaller } from '../account-auth.ts';
 import { readBody } from '../body.ts';
 import { getAccount } from '../directory/accounts.ts';
 import { openDirectory } from '../directory/directory.ts';
@@ -28,6 +28,7 @@ const MAX_FORM_BYTES = 4096;
 const cookieSecret = (c: Context<App>) => sha256('tidemark console ', c.var.adminKey);
 
 async function visitor(c: Context<App>): Promise<Caller> {
+  await limitAddress(c);
   const [key, expiresAtMs] = ((await getSignedCookie(c, cookieSecret(c), COOKIE)) || '').split(':');
   const caller = Number(expiresAtMs) > Date.now() && (await callerOfKeyId(openDirectory(c.env), key));
   if (!caller) throw new TidemarkError('unauthorized', 'Sign in first.');
@@ -88,9 +89,10 @@ export function consoleRoutes(router: Router): void {
 
   pages.onError(async (error, c) => {
     if (!(error instanceof TidemarkError)) throw error;
-    const { status } = refusalResponse(error);
+    const { status, headers } = refusalResponse(error);
+    headers.set('Content-Type', 'text/html; charset=UTF-8');
     const page = status === 401 ? signInPage(c.req.method === 'POST' ? error.message : undefined) : errorPage(error);
-    return new Response(String(await page), { status, headers: { 'Content-Type': 'text/html; charset=UTF-8' } });
+    return new Response(String(await page), { status, headers });
   });
 
   router.route('/console', pages);

@@ -11,6 +11,8 @@ import { accounts, stores, tickets } from './schema.ts';
 export const allowance = sql<number>`
   max(0, min(${accounts.maxStoreBytes}, ${stores.bytes} + ${accounts.maxAccountBytes} - ${accounts.bytes}))`;
 
+const alreadyExists = (id: string) => new TidemarkError('store-exists', `Store ${id} already exists.`);
+
 function selectStores(db: Directory) {
   const fields = { row: stores, maxBytes: allowance.as('max_bytes') };
   return db.select(fields).from(stores).innerJoin(accounts, eq(stores.account, accounts.id));
@@ -40,7 +42,7 @@ export async function registerStore(
     db.select().from(stores).where(eq(stores.id, id)),
   ]);
   if (found?.account === account && found.genesisHash === genesisHash) return getStore(db, { account, key: '' }, id);
-  if (found) throw new TidemarkError('store-exists', `Store ${id} already exists.`);
+  if (found) throw alreadyExists(id);
   if (name !== null && (await db.$count(stores, and(eq(stores.account, account), eq(stores.name, name)))) > 0) {
     throw new TidemarkError('store-exists', `The account already has a store named ${JSON.stringify(name)}.`);
   }
@@ -51,6 +53,10 @@ export async function requireNotForeign(db: Directory, id: string, account: stri
   if ((await db.$count(stores, and(eq(stores.id, id), ne(stores.account, account)))) > 0) {
     throw new TidemarkError('store-exists', `Store ${id} belongs to another account.`);
   }
+}
+
+export async function requireOwn(db: Directory, id: string, account: string): Promise<void> {
+  if ((await db.$count(stores, and(eq(stores.id, id), eq(stores.account, account)))) === 0) throw alreadyExists(id);
 }
 
 /** Another account's store gets the same answer as one that does not exist. */

@@ -8,7 +8,7 @@ import { readBody } from '../body.ts';
 import { bucketOf } from '../chunks.ts';
 import { openDirectory } from '../directory/directory.ts';
 import { redeemTicket } from '../directory/keys.ts';
-import { registerStore, requireNotForeign } from '../directory/stores.ts';
+import { registerStore, requireNotForeign, requireOwn } from '../directory/stores.ts';
 import type { Env } from '../env.ts';
 import { storeStub, unwrap } from '../store-stub.ts';
 import { type Guard, type Input, type Router, route } from './route.ts';
@@ -57,6 +57,8 @@ export function createStoreRoute(router: Router): void {
     const { store: id } = input;
     bucketOf(c.env, id);
     const genesis = checkGenesis(id, await readBody(c.req.raw, MAX_GENESIS_BYTES));
+    // If only the directory was lost, knowing a store's id must not be enough to enter it under another account.
+    if (await unwrap(storeStub(c.env, id).exists())) await requireOwn(openDirectory(c.env), id, owner.account);
     const terms = await register(c.env, input, owner, genesis.hash);
     await unwrap(storeStub(c.env, id).create(id, genesis.bytes, terms));
     return c.body(null, 204);

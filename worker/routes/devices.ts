@@ -7,12 +7,14 @@ import type { Cursor } from '../../protocol/cursor.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
 import { delimit } from '../../protocol/frame-stream.ts';
 import { MAX_CHUNK_BYTES, MAX_ENTRY_BYTES, MAX_FRAME_BYTES, READ_BYTES, READ_PAGES } from '../../protocol/limits.ts';
+import { parseRefusal } from '../../protocol/refusal.ts';
 import { BINARY } from '../../protocol/routes.ts';
 import { sha256 } from '../../protocol/signing.ts';
 import { readBody } from '../body.ts';
 import { chunkStore } from '../chunks.ts';
 import type { App } from '../env.ts';
 import { storeStub, unwrap } from '../store-stub.ts';
+import { limitStrangers } from '../strangers.ts';
 import { type Guard, type Input, type Router, route, type Spec } from './route.ts';
 
 /** Only the object has the keys, so here the header is just seen to be well formed. */
@@ -63,7 +65,7 @@ export function deviceRoutes(router: Router): void {
   const on = <const S extends Spec>(
     spec: S,
     handle: (c: Context<App>, input: Input<S>, request: SignedRequest) => Promise<Response>,
-  ) => route(router, signed, spec, handle);
+  ) => route(router, signed, spec, (c, input, request) => limitStrangers(c, () => handle(c, input, request)));
 
   on(
     {
@@ -161,6 +163,7 @@ export function deviceRoutes(router: Router): void {
 
   on({ method: 'get', ...at('/socket'), summary: 'Open a WebSocket', status: 101 }, async (c, { store }) => {
     const response = await storeStub(c.env, store).fetch(c.req.raw);
+    if (!response.webSocket) throw parseRefusal(await response.text());
     // The headers of a fetched response can't be changed, and `Date` is still to come.
     return new Response(response.body, response);
   });
