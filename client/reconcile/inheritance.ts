@@ -45,7 +45,7 @@ export class Inheritance {
   /** By `local_seq` and birth: the numbers of the rows of transactions that are in the stream. Null if it is not known. */
   readonly #numbers = new Map<string, bigint | null>();
   /** By the `local_seq` here, the transaction in the stream that stands for it. */
-  readonly #sentAs = new Map<number, Transaction>();
+  readonly #sentAs = new Map<number, { ours: Transaction; sent: Transaction }>();
 
   /** Call it after sealing, and before the rows are replaced. */
   constructor(session: Session, mirror: Mirror, evidence: Evidence) {
@@ -124,14 +124,14 @@ export class Inheritance {
         ? UNDECIDED
         : undefined;
       if (sent.some((other) => covers(other.trail, trail))) {
-        this.#sentAs.set(localSeq, sent[0]);
+        this.#sentAs.set(localSeq, { ours: old, sent: sent[0] });
         continue;
       }
       if (sent.length > 0) {
         const beginning = sent.length === 1 && covers(trail, sent[0].trail) && sent[0].revives.length === 0;
         // Its two halves need different names for their births, and a half is no `local_seq` of another transaction.
         const left = beginning ? remainder(transaction, rehome(sent[0]), localSeq - 0.5) : undefined;
-        if (left) for (const name of [localSeq - 0.5, localSeq]) this.#sentAs.set(name, sent[0]);
+        if (left) for (const name of [localSeq - 0.5, localSeq]) this.#sentAs.set(name, { ours: old, sent: sent[0] });
         if (left) transaction = { ...transaction, changes: left };
         else doubt = UNDECIDED;
       }
@@ -144,11 +144,11 @@ export class Inheritance {
 
   #numberOf({ db, rebase }: Session, table: Table, birth: Birth): bigint | undefined {
     const recorded = this.#numbers.get(`${birth.localSeq}/${table.name}/${birth.number}`);
-    const sent = this.#sentAs.get(birth.localSeq);
-    if (recorded && !sent) return recorded;
-    const localSeq = sent?.localSeq ?? birth.localSeq;
+    const twins = this.#sentAs.get(birth.localSeq);
+    if (recorded && !twins) return recorded;
+    const localSeq = twins?.sent.localSeq ?? birth.localSeq;
     if (isKnownConflict(db, transactionId(this.#replica, localSeq))) return undefined;
-    const written = sent ? writtenAs(sent, table, birth.number) : birth.number;
+    const written = twins ? writtenAs(twins.ours, twins.sent, table, birth.number) : birth.number;
     const final = rebase.history.finalNumber(this.origin?.id ?? -1, localSeq, table, written)?.number;
     if (final !== undefined || recorded !== null) return final ?? written;
     const history = rebase.history.get(numberName(table, written));

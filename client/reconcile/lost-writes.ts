@@ -16,6 +16,7 @@ import { changeOf } from './reissuer.ts';
 import { Side } from './side.ts';
 
 const RACED = 'Another device wrote the same row while the relay was without this write.';
+const SPLIT = 'A file and its copy both wrote as one replica while the relay was without this write.';
 const FORGOTTEN = 'A replica held this when the store was reseeded, and its history does not reach back far enough.';
 
 export class LostWrites {
@@ -34,6 +35,8 @@ export class LostWrites {
   readonly #refused: Set<number>;
   /** True if the stream may lack writes whose history the file has pruned. */
   readonly #forgetful: boolean;
+  /** The replicas that went on differently in the two forks, as a file and its copy can. Their clocks tell nothing. */
+  readonly #split: Set<number>;
 
   /** `stream` is a session on the mirror of the new stream. `copy` is the file, with its own writes counted as sequenced. */
   constructor(stream: Session, copy: Mirror) {
@@ -46,7 +49,12 @@ export class LostWrites {
     this.#refused = new Set(open.filter(({ kind }) => kind === 'set-aside').map(({ origin }) => origin));
     const own = readState(copy.db).replica;
     this.#forgetful = copy.member.horizon > 0 && this.origins.some(({ replica }) => replica !== own);
-    if (this.origins.length === 0) return;
+    const isSplit = ({ replica, replicaSeq, hash }: Origin) => {
+      const other = this.#theirs.origin(replica);
+      return other?.replicaSeq === replicaSeq && other.hash !== hash;
+    };
+    this.#split = new Set(this.#ours.origins.filter(isSplit).map(({ id }) => id));
+    if (this.origins.length === 0 && this.#split.size === 0) return;
     copy.db.run('ATTACH ? AS stream', [stream.db.path]);
     try {
       for (const held of copy.replica.schema.tables)
@@ -87,7 +95,7 @@ export class LostWrites {
     // Equal values can hide writes: two counters can each lack a change, and two multisets each a copy.
     for (const row of ours.rows()) {
       const writes = ourWrites(row);
-      if (!writes.some(this.#isLost)) continue;
+      if (!writes.some(this.#isLost) || writes.some(([, , origin]) => this.#split.has(origin))) continue;
       const current = isLoose(table, row) ? undefined : theirs.read(row);
       if (current) this.#merge(table, current, row, writes);
       if (!isLoose(table, row) || differing.has(rowName(table, row)) || this.#raced(table, row).length === 0) continue;
@@ -105,6 +113,10 @@ export class LostWrites {
     const raced = this.#raced(table, row);
     const change = { ...changeOf(table, before, after), assigned: !before && isNumbered(table) && !!writes[0][4] };
     const doubt = (reason: string) => void this.conflicts.push({ changes: [change], reason });
+    if (writes.some(([, , origin]) => this.#split.has(origin))) {
+      doubt(SPLIT);
+      return;
+    }
     if (!after && !isLoose(table, row)) {
       const [birth] = this.#theirs.writesOf(rowName(table, row));
       const isUnseen = this.#theirs.isNewTo(this.#ours, birth);

@@ -104,7 +104,7 @@ async function sendLostWrites(mirror: Mirror, copy: Mirror): Promise<TidemarkErr
   mirror.replica.write((session) => {
     copy.replica.write((held) => alignNumbers(held, session));
     const lost = new LostWrites(session, copy);
-    if (lost.origins.length === 0) return;
+    if (lost.origins.length === 0 && lost.conflicts.length === 0) return;
     const reissuer = new Reissuer(session);
     const { taken, sealable, asides } = reissuer.offer(lost.changes);
     const recovery: Recovery = {

@@ -39,12 +39,14 @@ export class Twin {
   }
 }
 
-/** The number under which the twin sent a row. It differs if the twin has reissued the transaction itself. */
-export function writtenAs({ revives, changes }: Transaction, table: Table, number: bigint): bigint {
-  const change = revives
-    .map(([index, , written]) => written === `${number}` && changes[index])
-    .find((one) => one && one.table.name === table.name);
-  return change ? (change.after?.[change.table.key[0]] as bigint) : number;
+/** The number under which the twin sent a row of `ours`. Either file may have reissued it under another than its first. */
+export function writtenAs(ours: Transaction, sent: Transaction, table: Table, number: bigint): bigint {
+  const revivedIn = ({ revives, changes }: Transaction) =>
+    revives
+      .filter(([index]) => changes[index].table.name === table.name)
+      .map(([index, , first]) => ({ first: BigInt(first), now: changes[index].after?.[table.key[0]] as bigint }));
+  const first = revivedIn(ours).find(({ now }) => now === number)?.first ?? number;
+  return revivedIn(sent).find((row) => row.first === first)?.now ?? first;
 }
 
 /**

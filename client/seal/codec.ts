@@ -51,7 +51,8 @@ export function encodeBody({ replica, layout, transactions }: Body): Uint8Array 
       inherits,
     } = transaction;
     const head: PackedTransaction = [localSeq - (transactions[i - 1]?.localSeq ?? 0), changes.length, tag, trail];
-    const isRare = settles || aside || part || more || migration || bystander || recovery || inherits;
+    const isRare =
+      settles || revives.length > 0 || aside || part || more || migration || bystander || recovery || inherits;
     if (isRare || follows.length > 0) head.push(follows.map((other) => localSeq - other));
     if (isRare)
       head.push(JSON.stringify({ settles, revives, aside, part, more, migration, bystander, recovery, inherits }));

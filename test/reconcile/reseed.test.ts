@@ -165,3 +165,22 @@ test('a reseed leads the store past a segment that everyone refuses', async () =
   await expectSettled([b, a], ['before', 'behind it 0', 'behind it 1']);
   expect((await c.store.sync()).pull).toMatchObject({ kind: 'revoked' });
 });
+
+test('what a file wrote under the numbers that its copy then used on the relay is kept as a conflict', async () => {
+  const [a, b] = await shop.open();
+  b.exec("INSERT INTO stock VALUES ('shared', 0, NULL)");
+  const copy = shop.copyOf(b);
+  await copy.open();
+  const backup = shop.relay.backup();
+  for (const [peer, item] of [
+    [b, 'lost'],
+    [copy, 'kept'],
+  ]) {
+    shop.relay.restore(backup);
+    peer.exec(`INSERT INTO stock VALUES ('${item}', 0, NULL)`);
+    await peer.sync();
+  }
+  await shop.reseed(a);
+  await expectSettled([b, copy, a], [], [{ changes: [{ lost: { item: 'lost' } }] }]);
+  expect(a.rows('SELECT item FROM stock ORDER BY 1').flat()).toEqual(['kept', 'nut', 'shared']);
+});
