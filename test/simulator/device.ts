@@ -11,6 +11,10 @@ export class Device {
   skewMs = 0;
   /** If true, its pushes are refused, so that it piles writes on writes that have been rewound and replayed. */
   hoards = false;
+  /** The kinds of refusal that its situation explains, whatever the network does. */
+  get excuses() {
+    return [];
+  }
   #world;
   #outside;
   #statements = new Map();
@@ -19,7 +23,7 @@ export class Device {
   constructor(world, index) {
     this.#world = world;
     this.name = 'ABCDEFGH'[index];
-    this.driver = world.schema.drivers[index];
+    this.driver = world.schema.drivers[index % world.schema.drivers.length];
     this.path = join(world.folder, `${this.name}.db`);
     this.network = new Network(world.relay);
     this.options = {
@@ -59,6 +63,11 @@ export class Device {
     this.#outside = this.store = this.db = this.#rows = undefined;
   }
 
+  /** A statement for the first schema, in the names that this file has now. */
+  spell(sql) {
+    return sql;
+  }
+
   /** Integers come as bigints, so that 1 and 1.0 differ. */
   query(sql) {
     let statement = this.#statements.get(sql);
@@ -81,8 +90,12 @@ export class Device {
     return this.#rows ?? this.look();
   }
 
+  rowsOf(table) {
+    return this.query(`SELECT * FROM ${table}`);
+  }
+
   look() {
-    const tables = this.#world.schema.all.map(({ name }) => [name, this.query(`SELECT * FROM ${name}`)]);
+    const tables = this.#world.schema.all.map(({ name }) => [name, this.rowsOf(name)]);
     this.#rows = Object.fromEntries(tables);
     return this.#rows;
   }

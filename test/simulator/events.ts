@@ -3,7 +3,6 @@
 import assert from 'node:assert/strict';
 import * as fc from 'fast-check';
 import { Dice } from './dice.ts';
-import { checkMerge } from './invariants.ts';
 import { attempt } from './world.ts';
 import { statements } from './writes.ts';
 
@@ -11,8 +10,8 @@ const FRAME = 'INSERT INTO _tidemark_frame DEFAULT VALUES';
 const MINUTE_MS = 60_000;
 const SKEWS_MS = [0, 0, -40, 40, 4 * MINUTE_MS, 10 * MINUTE_MS, -10 * MINUTE_MS, 3000 * MINUTE_MS, -3000 * MINUTE_MS];
 
-/** One transaction, with a statement or a few for each of the dice. */
-function write(world, device, allDice, { outside = false, framed = false, end = 'COMMIT' } = {}) {
+/** One transaction, with a statement or a few for each of the dice, each time followed by `padding`. */
+export function write(world, device, allDice, { outside = false, framed = false, end = 'COMMIT', padding = '' } = {}) {
   const db = outside ? device.outside : device.db;
   const before = device.rows;
   const done = [];
@@ -20,8 +19,9 @@ function write(world, device, allDice, { outside = false, framed = false, end = 
   for (const dice of allDice) {
     const rows = outside || done.length === 0 ? before : device.look();
     for (const sql of statements(world.habits, { dice, rows, token: world.token, device: device.name })) {
-      if (attempt(db, sql)) done.push(sql);
+      if (attempt(db, device.spell(sql))) done.push(sql);
     }
+    if (padding) db.exec(padding);
   }
   const ended = attempt(db, framed ? `${FRAME}; ${end}` : end);
   if (!ended) db.exec('ROLLBACK');
@@ -38,9 +38,10 @@ export async function sync(world, device, given = {}) {
     (faults.append || faults.pages !== undefined) && 'relay-down',
     faults.append === 'refused' && 'quota',
     device.skewMs > 0 && 'clock-ahead',
+    ...device.excuses,
   ];
   world.log(device, `sync ${JSON.stringify(faults)}`);
-  const look = () => checkMerge(world, device, device.rows);
+  const look = () => world.check(device);
   const beforePage = () => {
     if (faults.pageSize || faults.meanwhile) look();
     faults.meanwhile?.();
@@ -53,12 +54,14 @@ export async function sync(world, device, given = {}) {
     if (status !== 'refused') continue;
     assert(excuses.includes(kind), `a sync was refused as ${kind}: ${message}`);
     world.count(`refused: ${kind}`);
+    world.log(device, `  ${kind}`);
   }
   const { seq, unsent } = device.position();
-  world.log(device, `  is at ${seq} of ${world.relay.entries().length}`);
-  if (seq === from) return;
+  world.log(device, `  is at ${seq}`);
+  if (seq === from) return report;
   look();
   if (!unsent) world.journal.sightings.push({ name: device.name, seq, rows: device.rows });
+  return report;
 }
 
 function paging(dice) {
@@ -73,7 +76,7 @@ async function settle(world, device, dice, how) {
   try {
     await how(conflict);
   } catch (error) {
-    if (error.kind !== 'conflict') throw error;
+    if (!['conflict', ...device.excuses].includes(error.kind)) throw error;
     world.log(device, `  ${error.message}`);
     world.count('retry refused');
     assert.deepEqual(device.look(), before, 'a refused retry has changed rows');
@@ -81,7 +84,7 @@ async function settle(world, device, dice, how) {
   }
   world.journal.committed(device, before, device.look());
   world.journal.settled(conflict);
-  checkMerge(world, device, device.rows);
+  world.check(device);
 }
 
 function retry(world, device, [dice]) {
@@ -155,9 +158,9 @@ export const EVENTS = {
   },
 };
 
-const event = fc.record({
+export const eventOf = (events) => fc.record({
   kind: fc.noShrink(
-    fc.constantFrom(...Object.entries(EVENTS).flatMap(([kind, { weight }]) => Array(weight).fill(kind))),
+    fc.constantFrom(...Object.entries(events).flatMap(([kind, { weight }]) => Array(weight).fill(kind))),
   ),
   device: fc.noShrink(fc.nat(59)),
   /** Zero makes clocks tie. */
@@ -165,12 +168,12 @@ const event = fc.record({
   rolls: fc.array(fc.noShrink(fc.integer()), { minLength: 1, maxLength: 3 }),
 });
 
-export const scripts = fc.array(event, { maxLength: 56, size: 'max' });
+export const scripts = fc.array(eventOf(EVENTS), { maxLength: 56, size: 'max' });
 
-export async function play(world, { kind, device, afterMs, rolls }) {
+export async function play(world, { kind, device, afterMs, rolls }, events = EVENTS) {
   world.nowMs += afterMs;
   const dice = rolls.map((roll) => new Dice(roll));
-  await EVENTS[kind].run(world, world.devices[device % world.devices.length], dice);
+  await events[kind].run(world, world.devices[device % world.devices.length], dice);
 }
 
 /** Puts the clocks right, and syncs until every replica is at the head with nothing to send. */

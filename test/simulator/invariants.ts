@@ -5,17 +5,40 @@ import { SEATS } from './schema.ts';
 const linesOf = (rows) => rows.map(({ table, values }) => `${table.name} ${textOf(table.columns, values)}`).sort();
 const listed = ({ all }, rows) => all.flatMap((table) => rows[table.name].map((values) => ({ table, values })));
 
-/** Holds whenever the engine has written. `before` is the device's rows from before the engine worked on them. */
-export function checkMerge({ schema, journal }, device, before) {
-  const rows = device.look();
+export const linesOfAll = (schema, rows) => linesOf(listed(schema, rows));
+
+export function checkConstraints(schema, device) {
+  const { rows } = device;
   // SQLite itself keeps unique indexes. The engine can switch the other constraints off.
   const orphans = schema.tables.some(({ parent }) => parent) ? device.query('PRAGMA foreign_key_check') : [];
   assert.deepEqual(orphans, [], 'a foreign key is broken');
-  assert.deepEqual(journal.strays(rows), [], 'a child has moved to another parent');
-  for (const { name, check, guard, assigned } of schema.tables) {
+  for (const { name, check, guard } of schema.tables) {
     assert(guard !== 'seats' || rows[name].length <= SEATS, `the guard of ${name} is broken`);
-    for (const { id, tag, note, a, b, mine } of rows[name]) {
-      assert(!check || Number(a) + Number(b) < 4, `the CHECK of ${name} is broken`);
+    for (const { a, b } of rows[name]) assert(!check || Number(a) + Number(b) < 4, `the CHECK of ${name} is broken`);
+  }
+  for (const { k, n } of rows.account ?? []) assert(n >= 0n, `account ${k} is overdrawn`);
+}
+
+export function checkBalances(rows) {
+  for (const { k, n } of rows.account ?? []) {
+    const sum = rows.entry.reduce((total, { account, amount }) => (account === k ? total + amount : total), 0n);
+    assert.equal(n, sum, `the counter of account ${k} is not the sum of its entries`);
+  }
+}
+
+export function checkSearch(schema, device) {
+  for (const { name } of schema.tables.filter(({ search }) => search)) {
+    device.db.exec(`INSERT INTO ${name}_text(${name}_text, rank) VALUES ('integrity-check', 1)`);
+  }
+}
+
+/** Holds whenever the engine has written. `before` is the device's rows from before the engine worked on them. */
+export function checkMerge({ schema, journal }, device, before) {
+  const rows = device.look();
+  checkConstraints(schema, device);
+  assert.deepEqual(journal.strays(rows), [], 'a child has moved to another parent');
+  for (const { name, assigned } of schema.tables) {
+    for (const { id, tag, note, mine } of rows[name]) {
       assert(!assigned || note.startsWith(`${tag}/`), `the edit ${note} has landed on the row ${tag}`);
       assert(!mine || mine.startsWith(device.name), `the local value ${mine} has left its device`);
       const was = assigned && !journal.settledTokens.has(tag) && before[name].find((row) => row.tag === tag);
@@ -27,11 +50,7 @@ export function checkMerge({ schema, journal }, device, before) {
       }
     }
   }
-  for (const { k, n } of rows.account ?? []) {
-    const sum = rows.entry.reduce((total, { account, amount }) => (account === k ? total + amount : total), 0n);
-    assert.equal(n, sum, `the counter of account ${k} is not the sum of its entries`);
-    assert(n >= 0n, `account ${k} is overdrawn`);
-  }
+  checkBalances(rows);
 }
 
 /** A transaction that was set aside shows its row numbers as far as they are known, so those are left out. */
@@ -58,7 +77,7 @@ export function checkRest(world, constraints) {
   const stream = world.readStream();
   for (const { name, seq, rows } of journal.sightings.toSorted((a, b) => a.seq - b.seq)) {
     while (stream[0]?.seq <= seq) model.take(stream.shift());
-    assert.deepEqual(linesOf(listed(schema, rows)), linesOf(model.rows), `${name} differs from the model at ${seq}`);
+    assert.deepEqual(linesOfAll(schema, rows), linesOf(model.rows), `${name} differs from the model at ${seq}`);
   }
 
   const conflicts = first.store.conflicts();
@@ -75,8 +94,6 @@ export function checkRest(world, constraints) {
       // A difference here is a divergence that only waits for the right transaction.
       assert.deepEqual(historyOf(device), historyOf(first), `${device.name} has another history than ${first.name}`);
     }
-    for (const { name } of schema.tables.filter(({ search }) => search)) {
-      device.db.exec(`INSERT INTO ${name}_text(${name}_text, rank) VALUES ('integrity-check', 1)`);
-    }
+    checkSearch(schema, device);
   }
 }

@@ -1,7 +1,7 @@
 // What the applications saw of their own writes. It knows nothing of the stream, so it also finds a write that was
 // captured or described wrongly, which the model would take on trust.
 
-const tokensOf = (rows) => new Set(rows.flatMap((row) => [row?.tag, row?.note]).filter(Boolean));
+const tokensOf = (rows) => new Set(rows.flatMap((row) => [row?.tag, row?.note, row?.renamed]).filter(Boolean));
 const allRows = (tables) => Object.values(tables).flat();
 
 export class Journal {
@@ -53,6 +53,20 @@ export class Journal {
       this.#standing.delete(token);
       this.settledTokens.add(token);
     }
+  }
+
+  /** `copy` has seen what `device` wrote. */
+  copied(device, copy) {
+    const [from, to] = [device, copy].map(({ name }) => `${name.toLowerCase()} `);
+    for (const [place, tokens] of [...this.#own]) {
+      if (place.startsWith(from)) this.#own.set(place.replace(from, to), tokens);
+    }
+  }
+
+  /** A file or the stream is destroyed, and with it the writes that none of these files holds. */
+  keepOnly(devices) {
+    const held = devices.map((device) => new Set(this.vanished(device.rows, device.store.conflicts())));
+    for (const token of held.reduce((some, others) => some.intersection(others))) this.#standing.delete(token);
   }
 
   /** The tokens that are neither in the rows nor in the conflicts. */

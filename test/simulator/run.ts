@@ -1,11 +1,13 @@
-// npm run simulate -- [--seeds N] [--from S] [--shrink] [--keep-going]
+// npm run simulate -- [--years] [--seeds N] [--from S] [--shrink] [--keep-going]
 import { parseArgs } from 'node:util';
 import { simulate } from './simulate.ts';
+import { simulateYears } from './years/simulate.ts';
 
 const { values } = parseArgs({
   options: {
     seeds: { type: 'string', default: '1000' },
     from: { type: 'string', default: '0' },
+    years: { type: 'boolean', default: false },
     shrink: { type: 'boolean', default: false },
     'keep-going': { type: 'boolean', default: false },
   },
@@ -18,7 +20,7 @@ if (![from, seeds].every((number) => Number.isSafeInteger(number) && number >= 0
 
 const totals = {};
 let [run, failed] = [0, 0];
-for await (const { failure, reached } of simulate({ from, seeds, shrink: values.shrink })) {
+for await (const { failure, reached } of (values.years ? simulateYears : simulate)({ from, seeds, shrink: values.shrink })) {
   for (const [what, count] of Object.entries(reached)) totals[what] = (totals[what] ?? 0) + count;
   if (++run % 1000 === 0) console.log(`${run} seeds`);
   if (!failure) continue;

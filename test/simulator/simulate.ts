@@ -22,11 +22,11 @@ async function runScript(world, constraints, seed, script) {
   }
 }
 
-function describeFailure(world, seed, error) {
+export function describeFailure(world, seed, error, flags = '') {
   const { schema, firstRows, trace } = world;
   return [
     `Seed ${seed} fails: ${error.message.split('\n')[0]}`,
-    `Replay it with: npm run simulate -- --from ${seed} --seeds 1 --shrink`,
+    `Replay it with: npm run simulate -- ${flags}--from ${seed} --seeds 1 --shrink`,
     sqlOf(schema, { triggers: true }),
     plain({ ...schema.settings, recursive: schema.recursive }),
     ...Object.entries(firstRows).flatMap(([name, rows]) => rows.map((row) => `${name} ${plain({ ...row })}`)),

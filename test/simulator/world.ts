@@ -5,6 +5,7 @@ import { create, join } from '../../client/index.ts';
 import { MemoryRelay } from '../support/memory-relay.ts';
 import { Device } from './device.ts';
 import { Dice, seededBytes } from './dice.ts';
+import { checkMerge } from './invariants.ts';
 import { Journal } from './journal.ts';
 import { sqlOf } from './schema.ts';
 import { streamReader } from './stream.ts';
@@ -87,6 +88,15 @@ export class World {
     rmSync(this.folder, { recursive: true, force: true });
   }
 
+  /** Call it whenever the engine has written. */
+  check(device) {
+    checkMerge(this, device, device.rows);
+  }
+
+  makeDevice(index) {
+    return new Device(this, index);
+  }
+
   log(device, text) {
     this.trace.push(`${String(this.nowMs - START_MS).padStart(6)} ${device.name}: ${text}`);
   }
@@ -96,7 +106,7 @@ export class World {
   }
 
   #makeDevices() {
-    this.devices = this.schema.drivers.map((_, index) => new Device(this, index));
+    this.devices = this.schema.drivers.map((_, index) => this.makeDevice(index));
   }
 
   #fill(owner, dice) {

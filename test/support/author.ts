@@ -11,6 +11,7 @@ import { ID_BYTES, ZERO_HASH } from '../../protocol/ids.ts';
 /** Another replica of the peer's device, which has seen what the peer had when it was made. */
 export class Author {
   replica = randomBytes(ID_BYTES).toString('hex');
+  now = () => Date.now();
   #replicaSeq = 0;
   #prevHash = ZERO_HASH;
   #declaredUpto = 0;
@@ -31,7 +32,7 @@ export class Author {
     }
   }
 
-  change(localSeq, table, before, after, atMs = Date.now()) {
+  change(localSeq, table, before, after, atMs = this.now()) {
     const change = { table: this.schema.byName.get(table), clock: tick(0, atMs), before, after };
     return { localSeq, tag: 0, trail: randomBytes(6), follows: [], settles: null, revives: [], changes: [change] };
   }
@@ -52,7 +53,7 @@ export class Author {
       basis: this.cursor.seq,
       firstLocalSeq,
       lastLocalSeq: this.#declaredUpto,
-      maxClockMs: Date.now() + 1000,
+      maxClockMs: this.now() + 1000,
     };
     const { bytes, hash } = this.member.pack(header, encodeBody({ replica, layout: this.layout, transactions }));
     this.#prevHash = hash;

@@ -1,0 +1,69 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { Device } from '../device.ts';
+
+/** What a relay answers once it has lost data, or holds a segment that everyone refuses. */
+const BROKEN = ['relay-rolled-back', 'no-such-store', 'segment'];
+/** What a device hears if the stream has lost its joining. */
+export const STRANDED = ['unauthorized', 'relay-rolled-back'];
+
+/** A device whose file migrates, and is backed up and replaced. */
+export class LastingDevice extends Device {
+  /** True if it joined during the run, so that a relay can lose that. */
+  isLate = false;
+  backup;
+  #world;
+
+  constructor(world, index) {
+    super(world, index);
+    this.#world = world;
+  }
+
+  get excuses() {
+    const { isBroken, losses, version } = this.#world;
+    return [
+      ...(isBroken ? BROKEN : []),
+      ...(losses > 0 && this.isLate ? STRANDED : []),
+      ...(this.version < version ? ['schema-ahead'] : []),
+    ];
+  }
+
+  /** The migrations that the file has had. They are told by their effects, as a tool without a journal would. */
+  get version() {
+    const [{ sql }] = this.query("SELECT group_concat(sql) AS sql FROM sqlite_master WHERE name NOT GLOB '_tidemark_*'");
+    const had = { additive: /\bextra\b/, rename: /\brenamed\b/, unique: /\bby_code\b/, backfill: /\bsize\b/ };
+    return this.#world.schema.migrations.filter(({ kind }) => had[kind]?.test(sql) ?? !/\bspare\b/.test(sql)).length;
+  }
+
+  has(kind) {
+    return this.#world.schema.migrations.slice(0, this.version).some((migration) => migration.kind === kind);
+  }
+
+  spell(sql) {
+    return this.has('rename') ? sql.replaceAll(new RegExp(`\\b${this.#world.schema.renamed}\\b`, 'g'), 'renamed') : sql;
+  }
+
+  /** A statement that outlives a migration can keep the old names of its columns. */
+  rowsOf(table) {
+    const [{ schema_version }] = this.query('PRAGMA schema_version');
+    return this.query(`SELECT * FROM ${table} -- ${schema_version}`).map(({ renamed, ...row }) =>
+      renamed === undefined ? row : { ...row, [this.#world.schema.renamed]: renamed },
+    );
+  }
+
+  state() {
+    return this.query('SELECT replica, seq, membership, schema FROM _tidemark_state')[0];
+  }
+
+  /** The file's bytes, as `cp` finds them between two runs of the application. Closing seals nothing. */
+  async bytes() {
+    await this.stop();
+    const bytes = readFileSync(this.path);
+    await this.start();
+    return bytes;
+  }
+
+  async startFrom(bytes) {
+    writeFileSync(this.path, bytes);
+    await this.start();
+  }
+}

@@ -1,0 +1,45 @@
+import assert from 'node:assert/strict';
+import { checkBalances, checkConstraints, checkSearch, linesOfAll } from '../invariants.ts';
+import { dump } from '../../support/cluster.ts';
+
+/** Holds whenever the engine has written. */
+export function checkStep({ schema, journal, liberties }, device) {
+  const rows = device.look();
+  checkConstraints(schema, device);
+  for (const { name, assigned } of schema.all.filter(({ columns }) => columns.includes('tag'))) {
+    const tagged = rows[name].filter(({ tag }) => tag && !journal.settledTokens.has(tag));
+    // Only under a key that SQLite assigns is a row one insert for life: others merge by column, and change their keys.
+    if (!assigned) continue;
+    for (const { tag, note } of tagged) {
+      assert.equal(tagged.filter((row) => row.tag === tag).length, 1, `the insert ${tag} counts twice`);
+      assert(!note || liberties.size > 0 || note.startsWith(`${tag}/`), `the edit ${note} has landed on the row ${tag}`);
+    }
+  }
+  if (liberties.size === 0) checkBalances(rows);
+}
+
+/** Holds once every replica has migrated, and has sent and received everything. */
+export async function checkRest(world) {
+  const { schema, journal, devices, owner } = world;
+  const conflicts = owner.store.conflicts();
+  const except = [...schema.settings.local, ...schema.tables.map(({ name }) => `${name}_text`)];
+  for (const device of devices) {
+    checkStep(world, device);
+    checkSearch(schema, device);
+    if (device === owner) continue;
+    const other = `${device.name} has other rows than ${owner.name}`;
+    assert.deepEqual(linesOfAll(schema, device.rows), linesOfAll(schema, owner.rows), other);
+    assert.deepEqual(dump(device.db, { except }), dump(owner.db, { except }), other);
+    assert.deepEqual(device.store.conflicts(), conflicts, `${device.name} has other conflicts than ${owner.name}`);
+  }
+  for (const { reason } of conflicts) world.count(`conflict: ${reason.replace(/\b(t\d|account|entry)\b.*|:.*/, '…')}`);
+  assert.deepEqual(journal.vanished(owner.rows, conflicts), [], 'a write has vanished');
+
+  // A booking that is whole in the rows or whole in one conflict leaves the books balanced.
+  const isHalf = ({ changes }) => new Set(changes.map(({ table }) => table).filter(isBank)).size === 1;
+  if (!conflicts.some(isHalf) && !world.liberties.has('half a booking')) checkBalances(owner.rows);
+  assert(owner.query('SELECT n FROM bonus')[0].n <= 1n, 'a backfill counts twice');
+  assert.deepEqual((await devices.at(-1).store.verify()).differences, [], 'verify finds a difference');
+}
+
+const isBank = (table) => table === 'account' || table === 'entry';

@@ -1,0 +1,33 @@
+// The application's releases, which reach each device in its own time.
+import { attempt } from '../world.ts';
+
+export async function upgrade(world, device, version) {
+  for (const { kind, sql, outside } of world.schema.migrations.slice(device.version, version)) {
+    const how = outside ? 'outside' : 'by migrate';
+    world.log(device, `migration ${how}: ${sql.replace(/\s+/g, ' ')}`);
+    world.count(`migration ${how}: ${kind}`);
+    const run = (db) => db.exec(`BEGIN; ${sql}; COMMIT`);
+    if (outside) run(device.outside);
+    else await device.store.migrate(() => run(device.db));
+    world.version = Math.max(world.version, device.version);
+    world.check(device);
+  }
+}
+
+async function migrate(world, device, [dice]) {
+  // A file that has migrated alone cannot reseed.
+  if (world.isBroken && device === world.owner) return;
+  await upgrade(world, device, dice.oneIn(2) ? device.version + 1 : Math.max(world.version, 1));
+}
+
+/** Writes a column that a migration brings, drops or makes unique. */
+function writeChanged(world, device, [dice]) {
+  const { changed } = world.schema;
+  const column = dice.pick(['code', 'code', !device.has('drop') && 'spare', device.has('additive') && 'extra'].filter(Boolean));
+  const row = dice.pick(device.rows[changed]);
+  const sql = `UPDATE ${changed} SET ${column} = '${dice.pick(['p', 'q'])}' WHERE tag = '${row?.tag}'`;
+  if (attempt(device.db, device.spell(sql))) world.log(device, sql);
+  device.look();
+}
+
+export const MIGRATIONS = { migrate: { weight: 10, run: migrate }, writeChanged: { weight: 6, run: writeChanged } };

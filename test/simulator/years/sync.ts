@@ -1,0 +1,29 @@
+// Syncing as an operator would, who does what a refusal's hint says.
+import { join } from '../../../client/index.ts';
+import { sync } from '../events.ts';
+import { STRANDED } from './device.ts';
+
+export const isRefused = ({ push, pull }) => push.status === 'refused' || pull.status === 'refused';
+
+/** One round with a good network and a right clock. False if it was refused all the same. */
+export async function syncWell(world, device) {
+  Object.assign(device, { skewMs: 0, hoards: false });
+  const report = await sync(world, device);
+  world.check(device);
+  const isStranded = !world.isBroken && [report.push, report.pull].some(({ kind }) => STRANDED.includes(kind));
+  if (!isStranded) return !isRefused(report);
+  if (!(await syncWell(world, world.owner))) return false;
+  world.log(device, 'joins again, as the relay has lost it');
+  world.count('repair: stranded device joins again');
+  await joinStore(world, device);
+  return !isRefused(await sync(world, device));
+}
+
+/** Joins as a new device, with whatever the file holds. The owner must be in step with the relay. */
+export async function joinStore(world, device, prepare = () => {}) {
+  await device.stop();
+  Object.assign(device, { skewMs: 0, isLate: true, db: device.connect() });
+  prepare();
+  device.store = await join(device.db, await world.owner.store.invite(), device.options);
+  world.check(device);
+}

@@ -1,0 +1,46 @@
+import { World } from '../world.ts';
+import { LastingDevice } from './device.ts';
+import { checkStep } from './invariants.ts';
+
+export const RETENTION_MS = 30 * 86_400_000;
+const MAX_DEVICES = 5;
+
+/** A world for one run: its keys and files change too much to be used again. */
+export class LastingWorld extends World {
+  /** The number of migrations that the application has released. */
+  version = 0;
+  /** True from the relay's loss until the reseed. */
+  isBroken = false;
+  losses = 0;
+  relayBackup;
+  /** Why rows may have been merged or sent one by one, and not by their transactions. */
+  liberties = new Set();
+
+  constructor(schema) {
+    super(schema);
+    this.relay.policy.retentionMs = RETENTION_MS;
+  }
+
+  get owner() {
+    return this.devices[0];
+  }
+
+  makeDevice(index) {
+    return new LastingDevice(this, index);
+  }
+
+  /** Undefined if there are enough. */
+  addDevice() {
+    if (this.devices.length === MAX_DEVICES) return undefined;
+    this.devices.push(this.makeDevice(this.devices.length));
+    return this.devices.at(-1);
+  }
+
+  get horizon() {
+    return this.isBroken ? 0 : (this.relay.entries().findLast(({ type }) => type === 'horizon')?.seq ?? 0);
+  }
+
+  check(device) {
+    checkStep(this, device);
+  }
+}
