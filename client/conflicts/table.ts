@@ -3,6 +3,7 @@ import type { Names } from '../schema/names.ts';
 import type { Table } from '../schema/table.ts';
 import { isBackfill } from '../seal/clock.ts';
 import { decodeChanges, encodeChanges } from '../seal/codec.ts';
+import { withStray } from '../seal/place.ts';
 import { Birth, type Cells, type Change, type Transaction, transactionId } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Row } from '../sqlite/value.ts';
@@ -132,19 +133,19 @@ export function addSetAside(
         cell.form,
       );
     }) ?? null;
-  const lost = changes.map((change, index) => {
+  const lost = changes.flatMap((change, index) => {
     const { table, before, after } = change;
     const kept = plan.found[index]?.map((value, i) => (after && after[i] === undefined ? undefined : value)) ?? null;
-    return { ...change, before: resolve(table, before), after: resolve(table, after), kept };
+    const resolved = { ...change, before: resolve(table, before), after: resolve(table, after), kept };
+    return withStray(resolved).map((one) => ({ kept: null, ...one }));
   });
-  const strays = changes.flatMap(({ stray }) => (stray ? { ...stray, kept: null } : []));
   const row = { ...place, kind: 'set-aside' as const, reason, otherOrigin: 0, clock: changes.at(-1)?.clock ?? 0, tag };
   if (part === 0) {
-    addConflict(db, row, [...lost, ...strays], place.layout);
+    addConflict(db, row, lost, place.layout);
     return;
   }
   addSkipped(db, place);
-  const values = [place.id, transactionId(replica, localSeq - part), encodeLost([...lost, ...strays], place.layout)];
+  const values = [place.id, transactionId(replica, localSeq - part), encodeLost(lost, place.layout)];
   db.run('INSERT OR IGNORE INTO _tidemark_conflict_part VALUES (?, ?, ?)', values);
 }
 

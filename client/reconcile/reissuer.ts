@@ -10,7 +10,7 @@ import { addRenumbering } from '../apply/renumberings.ts';
 import type { Captured } from '../capture/net.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, numberName, type Table } from '../schema/table.ts';
-import { hasPlace } from '../seal/place.ts';
+import { hasPlace, withStray } from '../seal/place.ts';
 import type { Sealable } from '../seal/sealer.ts';
 import { Birth, type Cells, type Change, isPart, type Transaction } from '../seal/transaction.ts';
 import { highestOf, type Row, same } from '../sqlite/value.ts';
@@ -144,7 +144,7 @@ export class Reissuer {
           : cell.valueFor(number);
       }) ?? null;
     const carried = changes
-      .flatMap((change) => (change.stray ? [change, change.stray] : change))
+      .flatMap(withStray)
       .map(({ table, before, after, assigned }) => ({
         table,
         before: carry(table, before),

@@ -50,6 +50,13 @@ export function place(change: Change, { written, table, positions }: Placement):
   return { ...placed, stray: { ...change, before: key, after: rest, assigned: false } };
 }
 
+/** The change and its stray, side by side. An update of nothing but stray columns is just its stray. */
+export function withStray<C extends Change>(change: C): (C | Change)[] {
+  const { before, after, stray } = change;
+  if (!stray) return [change];
+  return before && after?.every((cell) => cell === undefined) ? [stray] : [change, stray];
+}
+
 /** What merging relies on in a change. */
 export function isWhole({ table, before, after, assigned }: Change): boolean {
   const named = (before ?? after) as Cells;

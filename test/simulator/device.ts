@@ -11,10 +11,6 @@ export class Device {
   skewMs = 0;
   /** If true, its pushes are refused, so that it piles writes on writes that have been rewound and replayed. */
   hoards = false;
-  /** The kinds of refusal that its situation explains, whatever the network does. */
-  get excuses() {
-    return [];
-  }
   #world;
   #outside;
   #statements = new Map();
@@ -61,6 +57,11 @@ export class Device {
     this.db?.close();
     this.#statements.clear();
     this.#outside = this.store = this.db = this.#rows = undefined;
+  }
+
+  /** The further kinds of refusal that its situation explains, in a round with these faults. */
+  excuses(_faults) {
+    return [];
   }
 
   /** A statement for the first schema, in the names that this file has now. */

@@ -38,7 +38,7 @@ export async function sync(world, device, given = {}) {
     (faults.append || faults.pages !== undefined) && 'relay-down',
     faults.append === 'refused' && 'quota',
     device.skewMs > 0 && 'clock-ahead',
-    ...device.excuses,
+    ...device.excuses(faults),
   ];
   world.log(device, `sync ${JSON.stringify(faults)}`);
   const look = () => world.check(device);
@@ -76,7 +76,7 @@ async function settle(world, device, dice, how) {
   try {
     await how(conflict);
   } catch (error) {
-    if (!['conflict', ...device.excuses].includes(error.kind)) throw error;
+    if (!['conflict', ...device.excuses({})].includes(error.kind)) throw error;
     world.log(device, `  ${error.message}`);
     world.count('retry refused');
     assert.deepEqual(device.look(), before, 'a refused retry has changed rows');

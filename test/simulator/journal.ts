@@ -55,6 +55,12 @@ export class Journal {
     }
   }
 
+  /** A horizon drops these conflicts unseen. */
+  expired(conflicts) {
+    const lost = conflicts.flatMap(({ changes }) => changes.map((change) => change.lost));
+    for (const token of tokensOf(lost)) this.#standing.delete(token);
+  }
+
   /** `copy` has seen what `device` wrote. */
   copied(device, copy) {
     const [from, to] = [device, copy].map(({ name }) => `${name.toLowerCase()} `);

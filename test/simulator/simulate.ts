@@ -1,4 +1,4 @@
-import { inspect } from 'node:util';
+import { inspect, isDeepStrictEqual } from 'node:util';
 import * as fc from 'fast-check';
 import { comeToRest, play, scripts } from './events.ts';
 import { checkRest } from './invariants.ts';
@@ -37,7 +37,7 @@ export function describeFailure(world, seed, error, flags = '') {
 
 function difference({ actual, expected }) {
   if (!Array.isArray(actual)) return plain({ actual, expected });
-  const without = (some, others) => some.filter((item) => !others.includes(item));
+  const without = (some, others) => some.filter((item) => !others.some((other) => isDeepStrictEqual(item, other)));
   return plain({ extra: without(actual, expected), missing: without(expected, actual) });
 }
 

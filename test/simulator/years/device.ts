@@ -18,12 +18,14 @@ export class LastingDevice extends Device {
     this.#world = world;
   }
 
-  get excuses() {
+  excuses({ append }) {
     const { isBroken, losses, version } = this.#world;
     return [
       ...(isBroken ? BROKEN : []),
       ...(losses > 0 && this.isLate ? STRANDED : []),
       ...(this.version < version ? ['schema-ahead'] : []),
+      // A file that has migrated pulls again only once the relay has its migration.
+      ...(this.version > 0 && (append || this.skewMs > 0) ? ['schema-changed'] : []),
     ];
   }
 

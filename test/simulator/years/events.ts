@@ -49,6 +49,7 @@ async function watch(world, work) {
   const before = world.devices.map((device) => device.state());
   const { horizon } = world;
   await work();
+  world.noteExpiry();
   for (const [i, was] of before.entries()) {
     const now = world.devices[i].state();
     const generation = ({ membership }) => membership.split(' ').at(-1);

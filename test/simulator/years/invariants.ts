@@ -32,7 +32,11 @@ export async function checkRest(world) {
     assert.deepEqual(dump(device.db, { except }), dump(owner.db, { except }), other);
     assert.deepEqual(device.store.conflicts(), conflicts, `${device.name} has other conflicts than ${owner.name}`);
   }
-  for (const { reason } of conflicts) world.count(`conflict: ${reason.replace(/\b(t\d|account|entry)\b.*|:.*/, '…')}`);
+  for (const { reason } of conflicts) world.count(`conflict: ${reason.replace(/\b(t\d|account|entry|no_|[0-9a-f]{16}).*/, '…')}`);
+  for (const { id, seq, reason, changes } of conflicts) {
+    const lost = changes.map(({ table, operation, key, lost }) => `${operation} ${table} ${JSON.stringify(lost ?? key)}`);
+    world.log(owner, `conflict ${id} at ${seq}: ${reason} ${lost.join('; ')}`);
+  }
   assert.deepEqual(journal.vanished(owner.rows, conflicts), [], 'a write has vanished');
 
   // A booking that is whole in the rows or whole in one conflict leaves the books balanced.

@@ -41,7 +41,10 @@ function putBack(world) {
 }
 
 function wipe(world) {
-  return breakRelay(world, 'relay wiped', () => world.relay.restore());
+  return breakRelay(world, 'relay wiped', () => {
+    world.relay.restore();
+    world.isWiped = true;
+  });
 }
 
 /** The body names another replica than the header does. */
@@ -69,7 +72,7 @@ export async function reseed(world) {
   world.count('reseed');
   world.journal.keepOnly(world.devices);
   await owner.store.reseed({ apiKey: relay.apiKey });
-  Object.assign(world, { isBroken: false, relayBackup: relay.backup() });
+  Object.assign(world, { isBroken: false, isWiped: false, relayBackup: relay.backup() });
   assert(await syncWell(world, owner), 'the owner cannot sync after its reseed');
 }
 

@@ -11,6 +11,7 @@ export class LastingWorld extends World {
   version = 0;
   /** True from the relay's loss until the reseed. */
   isBroken = false;
+  isWiped = false;
   losses = 0;
   relayBackup;
   /** Why rows may have been merged or sent one by one, and not by their transactions. */
@@ -37,10 +38,18 @@ export class LastingWorld extends World {
   }
 
   get horizon() {
-    return this.isBroken ? 0 : (this.relay.entries().findLast(({ type }) => type === 'horizon')?.seq ?? 0);
+    return this.isWiped ? 0 : (this.relay.entries().findLast(({ type }) => type === 'horizon')?.seq ?? 0);
   }
 
   check(device) {
     checkStep(this, device);
+    this.noteExpiry();
+  }
+
+  /** The losers of races go at the horizon. The owner sets it, and holds them until its next pull. */
+  noteExpiry() {
+    const { horizon } = this;
+    const conflicts = horizon > 0 ? this.owner.store.conflicts() : [];
+    this.journal.expired(conflicts.filter(({ kind, seq }) => kind === 'same-column' && seq <= horizon));
   }
 }
