@@ -158,15 +158,16 @@ export const EVENTS = {
   },
 };
 
-export const eventOf = (events) => fc.record({
-  kind: fc.noShrink(
-    fc.constantFrom(...Object.entries(events).flatMap(([kind, { weight }]) => Array(weight).fill(kind))),
-  ),
-  device: fc.noShrink(fc.nat(59)),
-  /** Zero makes clocks tie. */
-  afterMs: fc.noShrink(fc.constantFrom(0, 1, 20)),
-  rolls: fc.array(fc.noShrink(fc.integer()), { minLength: 1, maxLength: 3 }),
-});
+export const eventOf = (events) =>
+  fc.record({
+    kind: fc.noShrink(
+      fc.constantFrom(...Object.entries(events).flatMap(([kind, { weight }]) => Array(weight).fill(kind))),
+    ),
+    device: fc.noShrink(fc.nat(59)),
+    /** Zero makes clocks tie. */
+    afterMs: fc.noShrink(fc.constantFrom(0, 1, 20)),
+    rolls: fc.array(fc.noShrink(fc.integer()), { minLength: 1, maxLength: 3 }),
+  });
 
 export const scripts = fc.array(eventOf(EVENTS), { maxLength: 56, size: 'max' });
 

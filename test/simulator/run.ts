@@ -20,7 +20,11 @@ if (![from, seeds].every((number) => Number.isSafeInteger(number) && number >= 0
 
 const totals = {};
 let [run, failed] = [0, 0];
-for await (const { failure, reached } of (values.years ? simulateYears : simulate)({ from, seeds, shrink: values.shrink })) {
+for await (const { failure, reached } of (values.years ? simulateYears : simulate)({
+  from,
+  seeds,
+  shrink: values.shrink,
+})) {
   for (const [what, count] of Object.entries(reached)) totals[what] = (totals[what] ?? 0) + count;
   if (++run % 1000 === 0) console.log(`${run} seeds`);
   if (!failure) continue;

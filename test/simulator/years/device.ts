@@ -31,7 +31,9 @@ export class LastingDevice extends Device {
 
   /** The migrations that the file has had. They are told by their effects, as a tool without a journal would. */
   get version() {
-    const [{ sql }] = this.query("SELECT group_concat(sql) AS sql FROM sqlite_master WHERE name NOT GLOB '_tidemark_*'");
+    const [{ sql }] = this.query(
+      "SELECT group_concat(sql) AS sql FROM sqlite_master WHERE name NOT GLOB '_tidemark_*'",
+    );
     const had = { additive: /\bextra\b/, rename: /\brenamed\b/, unique: /\bby_code\b/, backfill: /\bsize\b/ };
     return this.#world.schema.migrations.filter(({ kind }) => had[kind]?.test(sql) ?? !/\bspare\b/.test(sql)).length;
   }

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import { checkBalances, checkConstraints, checkSearch, linesOfAll } from '../invariants.ts';
 import { dump } from '../../support/cluster.ts';
+import { checkBalances, checkConstraints, checkSearch, linesOfAll } from '../invariants.ts';
 
 /** Holds whenever the engine has written. */
 export function checkStep({ schema, journal, liberties }, device) {
@@ -12,7 +12,10 @@ export function checkStep({ schema, journal, liberties }, device) {
     if (!assigned) continue;
     for (const { tag, note } of tagged) {
       assert.equal(tagged.filter((row) => row.tag === tag).length, 1, `the insert ${tag} counts twice`);
-      assert(!note || liberties.size > 0 || note.startsWith(`${tag}/`), `the edit ${note} has landed on the row ${tag}`);
+      assert(
+        !note || liberties.size > 0 || note.startsWith(`${tag}/`),
+        `the edit ${note} has landed on the row ${tag}`,
+      );
     }
   }
   if (liberties.size === 0) checkBalances(rows);
@@ -32,9 +35,12 @@ export async function checkRest(world) {
     assert.deepEqual(dump(device.db, { except }), dump(owner.db, { except }), other);
     assert.deepEqual(device.store.conflicts(), conflicts, `${device.name} has other conflicts than ${owner.name}`);
   }
-  for (const { reason } of conflicts) world.count(`conflict: ${reason.replace(/\b(t\d|account|entry|no_|[0-9a-f]{16}).*/, '…')}`);
+  for (const { reason } of conflicts)
+    world.count(`conflict: ${reason.replace(/\b(t\d|account|entry|no_|[0-9a-f]{16}).*/, '…')}`);
   for (const { id, seq, reason, changes } of conflicts) {
-    const lost = changes.map(({ table, operation, key, lost }) => `${operation} ${table} ${JSON.stringify(lost ?? key)}`);
+    const lost = changes.map(
+      ({ table, operation, key, lost }) => `${operation} ${table} ${JSON.stringify(lost ?? key)}`,
+    );
     world.log(owner, `conflict ${id} at ${seq}: ${reason} ${lost.join('; ')}`);
   }
   assert.deepEqual(journal.vanished(owner.rows, conflicts), [], 'a write has vanished');

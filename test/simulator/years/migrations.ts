@@ -23,7 +23,9 @@ async function migrate(world, device, [dice]) {
 /** Writes a column that a migration brings, drops or makes unique. */
 function writeChanged(world, device, [dice]) {
   const { changed } = world.schema;
-  const column = dice.pick(['code', 'code', !device.has('drop') && 'spare', device.has('additive') && 'extra'].filter(Boolean));
+  const column = dice.pick(
+    ['code', 'code', !device.has('drop') && 'spare', device.has('additive') && 'extra'].filter(Boolean),
+  );
   const row = dice.pick(device.rows[changed]);
   const sql = `UPDATE ${changed} SET ${column} = '${dice.pick(['p', 'q'])}' WHERE tag = '${row?.tag}'`;
   if (attempt(device.db, device.spell(sql))) world.log(device, sql);

@@ -78,7 +78,10 @@ export async function reseed(world) {
 
 export const COMPACTION = { checkpoint: { weight: 1, run: checkpoint }, compact: { weight: 5, run: compact } };
 export const LOSSES = {
-  backUpRelay: { weight: 2, run: (world) => world.isBroken || Object.assign(world, { relayBackup: world.relay.backup() }) },
+  backUpRelay: {
+    weight: 2,
+    run: (world) => world.isBroken || Object.assign(world, { relayBackup: world.relay.backup() }),
+  },
   putBack: { weight: 2, run: putBack },
   wipe: { weight: 1, run: wipe },
   block: { weight: 1, run: block },

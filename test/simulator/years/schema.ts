@@ -34,7 +34,7 @@ export const lastingSchemas = schemas
   .map((schema) => ({ ...schema, drivers: schema.drivers.slice(0, MAX_FIRST_DEVICES) }));
 
 /** Adds what the migrations and the large transactions work on, and puts the migrations in an order. */
-export function withMigrations(first, dice) {
+export function withMigrations({ keepsJournal, ...first }, dice) {
   const schema = structuredClone(first);
   const table = dice.pick(schema.tables);
   table.sql[0] = table.sql[0].replace('u TEXT', 'u TEXT, spare TEXT, code TEXT');
@@ -48,7 +48,9 @@ export function withMigrations(first, dice) {
   schema.migrations = [];
   while (left.length > 0) {
     const [[kind, { sql, outside }]] = left.splice(dice.below(left.length), 1);
-    schema.migrations.push({ kind, sql: sql(schema), outside: outside && dice.oneIn(2) });
+    const isOutside = outside && dice.oneIn(2);
+    const journal = keepsJournal && !isOutside ? `; PRAGMA user_version = ${schema.migrations.length + 1}` : '';
+    schema.migrations.push({ kind, sql: sql(schema) + journal, outside: isOutside });
   }
   return schema;
 }

@@ -27,7 +27,7 @@ export async function* simulateYears({ from, seeds, shrink = false }) {
   for (let seed = from; seed < from + seeds; seed++) {
     const dice = new Dice(seed);
     const [first] = await fc.sample(fc.noBias(lastingSchemas), { seed, numRuns: 1 });
-    const [schema, events] = [withMigrations(first, dice), eventsOf(dice)];
+    const [schema, events] = [withMigrations({ ...first, keepsJournal: seed % 3 > 0 }, dice), eventsOf(dice)];
     const scripts = fc.array(eventOf(events), { maxLength: 60, size: 'max' });
     let [world, failure] = [undefined, ''];
     const property = fc.property(fc.noBias(scripts), (script) => {
