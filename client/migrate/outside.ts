@@ -1,5 +1,6 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { dropLogged, lastLogId } from '../capture/log.ts';
+import { captureTriggers } from '../capture/triggers.ts';
 import { absorb } from '../reconcile/absorb.ts';
 import { addUnsent, withExpected } from '../reconcile/expected.ts';
 import type { Mirror } from '../reconcile/mirror.ts';
@@ -7,8 +8,10 @@ import type { Engine } from '../replica/engine.ts';
 import { stopCapture } from '../replica/install.ts';
 import { type Enrolled, isUnrecorded, readEnrolled, readState } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
+import { listObjects } from '../schema/objects.ts';
 import { readSchema, type Schema } from '../schema/schema.ts';
-import { shapeOf } from '../schema/shape.ts';
+import { isAdditive, shapeOf } from '../schema/shape.ts';
+import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
 import type { CallOptions } from '../sync/link.ts';
@@ -33,6 +36,11 @@ export async function pickUpChanges(engine: Engine, options: CallOptions): Promi
         recordChange({ ...recording, ordinary: false, bystanders, doubts: () => true });
         return;
       }
+      if (isLogWhole(db, schema)) {
+        // Only as they were logged can these writes be told from the same ones in a copy of the file.
+        recordChange({ ...recording, ordinary: true, bystanders: sealBystanders(engine, schema, state).effects });
+        return;
+      }
       dropLogged(db, lastLogId(db));
       // The parts of a large transaction that are sealed get their last.
       const part = state.part;
@@ -48,6 +56,18 @@ export async function pickUpChanges(engine: Engine, options: CallOptions): Promi
     if (!(error instanceof TidemarkError && error.kind === 'below-horizon')) throw error;
     await absorb(engine, { ...options, doubtful: true });
   }
+}
+
+/** True if the log has every write to the old columns, made under the old constraints, and the store has those columns. */
+function isLogWhole(db: Connection, { tables }: Schema): boolean {
+  const objects = listObjects(db);
+  const [names, statements] = [new Set(objects.map(({ name }) => name)), new Set(objects.map(({ sql }) => sql))];
+  const { definition, store } = readEnrolled(db) as Enrolled;
+  return (
+    isAdditive(shapeOf(store), shapeOf(definition)) &&
+    tables.every((table) => [...captureTriggers(table).keys()].every((name) => names.has(name))) &&
+    definition.objects.every(({ type, name, sql }) => (type === 'table' ? names.has(name) : statements.has(sql)))
+  );
 }
 
 /** Takes out of the mirror what the file had not migrated to, and so never held. */

@@ -1,5 +1,6 @@
 /** Turns a change of the file's schema into a migration in its outbox. */
 import { TidemarkError } from '../../protocol/errors.ts';
+import { removeStandIns } from '../apply/trigger-control.ts';
 import { withLive } from '../reconcile/diff.ts';
 import { startCapture } from '../replica/install.ts';
 import type { Session } from '../replica/session.ts';
@@ -51,6 +52,8 @@ export function recordChange(recording: Recording): boolean {
     const patch = findPatch(earlier, recording.schema, schema, { ...recording, renames, atMs: 0 });
     return { to, schema, renames, patch };
   });
+  // The stand-ins for guards still name the columns as they were.
+  removeStandIns(db);
   requireWritable(db, schema);
   const changed = to.layout !== from.layout || generationOf(to.journal) !== generationOf(from.journal);
   const session = recording.open(() => {

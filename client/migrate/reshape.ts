@@ -8,6 +8,8 @@ import type { Loss } from '../apply/plan.ts';
 import type { Arrival } from '../apply/rebase.ts';
 import { Rows } from '../apply/rows.ts';
 import { removeStandIns } from '../apply/trigger-control.ts';
+import { Writer } from '../apply/writer.ts';
+import { effectOf } from '../capture/net.ts';
 import { createMissing } from '../checkpoint/restore.ts';
 import { addLosses } from '../conflicts/table.ts';
 import { ViewReader, viewOf } from '../reconcile/diff.ts';
@@ -26,6 +28,8 @@ import { COUNTED } from './counts.ts';
 import type { Migration, Verdict } from './migration.ts';
 import { plainColumn, type Succession, successionOf } from './patch.ts';
 import { fill } from './tighten.ts';
+
+const BATCH_ROWS = 1000;
 
 export class Reshaper {
   /** True once it has seen a migration take effect. */
@@ -66,7 +70,7 @@ export class Reshaper {
       for (const [table, row] of fill(db, strict, (one) => `main.${oldName(one)}`, this.#unseen))
         this.#lose(session, table, null, row);
       for (const table of schema.tables) db.exec(`DROP TABLE main.${oldName(table)}`);
-      createMissing(db, definition.objects);
+      createTriggers(db, definition, this.#modelOf(definition));
       adopt(db, definition);
       const place = { id: `migration-${seq}`, seq, origin, basis, layout: definition.layout };
       addLosses(
@@ -186,6 +190,31 @@ function widen(db: Connection, { objects }: Definition): void {
       db.driver.prepare(`ALTER TABLE main.${quote(name)} ADD COLUMN ${source(sql, column)}`).run();
   }
   createMissing(db, objects);
+}
+
+/** What a trigger keeps, such as a full-text index, is empty, and fails on a row it never saw. So the rows go in again. */
+function createTriggers(db: Connection, { objects, settings, members }: Definition, model: Schema): void {
+  const kept = new Set(model.triggers.flatMap(({ keeps, on }) => (keeps && on ? on : [])));
+  for (const table of kept) {
+    const name = `main.${quote(table.name)}`;
+    db.exec(`CREATE TABLE main.${oldName(table)} AS SELECT * FROM ${name}; DELETE FROM ${name}`);
+  }
+  createMissing(db, objects);
+  if (kept.size === 0) return;
+  const schema = readSchema(db, settings, members);
+  const writer = new Writer(db, schema);
+  const tables = [...kept].map(({ id }) => schema.byId.get(id) as Table);
+  for (const table of tables) {
+    // A driver may refuse to write while a read is open.
+    for (let done = 0, more = true; more; done += BATCH_ROWS) {
+      const from = `(SELECT * FROM main.${oldName(table)} WHERE _rowid_ > ${done} LIMIT ${BATCH_ROWS})`;
+      const rows = new ViewReader(db, table, { ...viewOf('main', table), from }).rows().toArray();
+      writer.write(rows.map((row) => effectOf(table, null, row)));
+      more = rows.length === BATCH_ROWS;
+    }
+  }
+  writer.triggers.restore();
+  for (const table of tables) db.exec(`DROP TABLE main.${oldName(table)}`);
 }
 
 /** Leaves nothing of the application's schema but the synced tables, under other names. */

@@ -8,6 +8,7 @@ import { Plan, type Setting, type Step } from '../apply/plan.ts';
 import { Refusal } from '../apply/refusal.ts';
 import { addRenumbering } from '../apply/renumberings.ts';
 import type { Captured } from '../capture/net.ts';
+import { isKnownConflict, openConflict } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, numberName, type Table } from '../schema/table.ts';
 import { hasPlace, withStray } from '../seal/place.ts';
@@ -60,11 +61,16 @@ export class Reissuer {
     doubt: string | undefined,
     extra: Partial<Sealable> = {},
   ): void {
-    const { localSeq, tag, trail, settles, part, more, follows, inherits } = transaction;
+    const { localSeq, tag, trail, part, more, follows, inherits } = transaction;
     const changes = transaction.changes.map((change, index) => filled(change, keepsakes?.get(index)?.row));
+    const { db, writer, nowMs } = this.#session;
+    // The stream ignores a retry of a conflict that is not open. If the record of that is pruned, the user must decide.
+    const isMoot = transaction.settles !== null && !openConflict(db, transaction.settles);
+    const isForgotten = isMoot && changes.length > 0 && !isKnownConflict(db, transaction.settles as string);
+    const settles = isForgotten ? null : transaction.settles;
     const reason =
       transaction.aside ??
-      doubt ??
+      (isMoot ? 'It retries a conflict that may have been settled since.' : doubt) ??
       (follows.some((other) => this.#asides.has(other) && !this.#doubted.has(other))
         ? 'It builds on a transaction that was set aside.'
         : undefined);
@@ -77,7 +83,6 @@ export class Reissuer {
       this.push({ ...common, ...this.aside(changes, outcome.reason) });
       return;
     }
-    const { db, writer, nowMs } = this.#session;
     for (const { table, after, index } of outcome)
       if (after) writer.writeLocals(table, after, keepsakes?.get(index)?.locals);
     const revives: Transaction['revives'] = [];
@@ -143,16 +148,14 @@ export class Reissuer {
           ? new Birth(this.#asides.get(cell.localSeq) ?? 0, cell.number, cell.form)
           : cell.valueFor(number);
       }) ?? null;
-    const carried = changes
-      .flatMap(withStray)
-      .map(({ table, before, after, assigned }) => ({
-        table,
-        before: carry(table, before),
-        after: carry(table, after),
-        assigned,
-        own: false,
-        clock: 0,
-      }));
+    const carried = changes.flatMap(withStray).map(({ table, before, after, assigned }) => ({
+      table,
+      before: carry(table, before),
+      after: carry(table, after),
+      assigned,
+      own: false,
+      clock: 0,
+    }));
     return { tag: 0, captures: [], changes: carried, aside: reason };
   }
 

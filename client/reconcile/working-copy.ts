@@ -38,7 +38,10 @@ export function isTwins({ db }: Session, head: Origin | undefined): boolean {
 /** Counts the copy's unsent writes as sequenced, which gives them a history. */
 export function sequenceUnsent(session: Session): void {
   Object.assign(session.state, { renew: 0, schema: 'current' });
-  for (const { replicaSeq } of listOutbox(session.db)) receiveUnsent(session, session.outbox, replicaSeq);
+  // The first parts of a large transaction stay in the outbox after their echoes.
+  const echoedUpto = findOrigin(session.db, session.state.replica)?.replicaSeq ?? 0;
+  for (const { replicaSeq } of listOutbox(session.db))
+    if (replicaSeq > echoedUpto) receiveUnsent(session, session.outbox, replicaSeq);
 }
 
 /** Leaves the copy with the stream's state alone. */

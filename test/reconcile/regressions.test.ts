@@ -1,0 +1,66 @@
+// Faults that the simulator's runs of years have found.
+import { expect, test } from 'vitest';
+import { converge, later } from '../support/cluster.ts';
+import { expectSettled, sell, useShop } from './shop.ts';
+
+const shop = useShop();
+const migrate = (peer, sql) => peer.store.migrate(() => peer.exec(sql));
+
+test('a write to a dropped column that is set aside is the same conflict on its author and on the others', async () => {
+  const [a, b] = await shop.open();
+  b.exec("UPDATE stock SET label = 'dropped'");
+  await migrate(a, 'ALTER TABLE stock DROP label');
+  await shop.compact(a);
+  await migrate(b, 'ALTER TABLE stock DROP label');
+  await expectSettled([b, a], [], [{ changes: [{ lost: { label: 'dropped' } }] }]);
+});
+
+test('a column that a guard reads can be renamed', async () => {
+  const [a, b] = await shop.start(`CREATE TABLE t(k TEXT PRIMARY KEY, v);
+    CREATE TRIGGER positive BEFORE INSERT ON t WHEN NEW.v < 0 BEGIN SELECT RAISE(ABORT, 'negative'); END`);
+  for (const peer of [a, b]) await migrate(peer, 'ALTER TABLE t RENAME v TO w');
+  a.exec("INSERT INTO t VALUES ('a', 1)");
+  await converge([a, b]);
+  expect(b.rows('SELECT w FROM t')).toEqual([[1]]);
+});
+
+test.each(['node:sqlite', 'better-sqlite3'])(
+  'a full-text index survives a migration in the mirror: %s',
+  async (driver) => {
+    const [a, b] = await shop.start(
+      `CREATE TABLE t(id INTEGER PRIMARY KEY, text, spare);
+    CREATE VIRTUAL TABLE words USING fts5(text, content=t, content_rowid=id);
+    CREATE TRIGGER added AFTER INSERT ON t BEGIN INSERT INTO words(rowid, text) VALUES (NEW.id, NEW.text); END;
+    CREATE TRIGGER removed AFTER DELETE ON t BEGIN
+      INSERT INTO words(words, rowid, text) VALUES ('delete', OLD.id, OLD.text); END;
+    INSERT INTO t(text) VALUES ('one'), ('two')`,
+      { driver },
+    );
+    for (const peer of [a, b]) await migrate(peer, 'ALTER TABLE t DROP spare');
+    a.exec("DELETE FROM t WHERE text = 'one'");
+    await converge([a, b]);
+    expect(b.rows("SELECT rowid FROM words('one OR two')")).toEqual([[2]]);
+  },
+);
+
+test('a retry from below the horizon, of a conflict that is gone, is a conflict and no write on its author alone', async () => {
+  const [a, b] = await shop.open();
+  b.exec("UPDATE stock SET label = 'loser'");
+  await later();
+  a.exec("UPDATE stock SET label = 'winner'");
+  await converge([a, b]);
+  const [{ id }] = a.store.conflicts();
+  await b.store.retry(id);
+  await a.store.dismiss(id);
+  await shop.compact(a);
+  await expectSettled([b, a], [], [{ changes: [{ lost: { label: 'loser' }, kept: { label: 'winner' } }] }]);
+});
+
+test('a file that is copied after a change outside migrate has its logged writes count once', async () => {
+  const [a] = await shop.open(1);
+  a.outside('ALTER TABLE sale ADD extra');
+  sell(a, 'both');
+  const copy = shop.copyOf(a);
+  await copy.open();
+  await expectSettled([a, copy], ['both']);
+});
