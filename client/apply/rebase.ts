@@ -4,7 +4,15 @@
  */
 import { TidemarkError } from '../../protocol/errors.ts';
 import type { Effect } from '../capture/net.ts';
-import { addLosses, addSetAside, addSkipped, isKnownConflict, openConflict, settle } from '../conflicts/table.ts';
+import {
+  addLosses,
+  addSetAside,
+  addSkipped,
+  isKnownConflict,
+  isSettled,
+  openConflict,
+  settle,
+} from '../conflicts/table.ts';
 import { recordRecovery } from '../reconcile/recovery.ts';
 import type { Definition } from '../schema/definition.ts';
 import type { Names } from '../schema/names.ts';
@@ -192,7 +200,7 @@ export class Rebase {
 
   /** The refusal that needs no look at the rows. `followed` is a transaction that it follows and that was set aside. */
   #verdict({ settles, aside }: Transaction, replica: string, followed: number | undefined): Refusal | null {
-    if (settles !== null && !openConflict(this.#db, settles)) return SETTLED_ALREADY;
+    if (settles !== null && isSettled(this.#db, settles)) return SETTLED_ALREADY;
     if (aside !== undefined) return new Refusal(aside);
     return followed === undefined ? null : followsAside(replica, followed);
   }
@@ -210,6 +218,8 @@ export class Rebase {
     this.history.pass(stamp, migration || contested ? -1 : basis);
     if (recovery) recordRecovery(this.#db, this.history, recovery, steps, stamp);
     const conflict = settles === null ? undefined : openConflict(this.#db, settles);
+    // A horizon can drop the loser of a race while its retry is on the way. The first retry still counts, and no other.
+    if (settles !== null && !conflict) addSkipped(this.#db, { id: settles, seq });
     if (!conflict) return;
     settle(this.#db, conflict.id, seq);
     // The transactions that were set aside with it name its rows by their first births.

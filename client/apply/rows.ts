@@ -39,6 +39,14 @@ export class Rows {
     return this.#db.row(this.#select, this.#key(named));
   }
 
+  /** A row without a key cannot be read back, so it needs the columns that were added since it was written. */
+  withDefaults(row: Row): Row {
+    if (!row.includes(undefined) || !isLoose(this.#table, row)) return row;
+    const terms = this.#table.columns.map(({ defaultSql, volatile }) => (volatile ? null : defaultSql) ?? 'NULL');
+    const defaults = this.#db.row(`SELECT ${terms.join(', ')}`) as Row;
+    return row.map((value, i) => (value === undefined ? defaults[i] : value));
+  }
+
   insert(row: Row): void {
     if (!row.includes(undefined)) {
       this.#db.run(this.#insert, row);

@@ -170,7 +170,7 @@ class Redo {
         enforced && childColumns.some((column) => replacedValues.has(column) && !given.has(column)),
     );
     if (orphan) return missingParent(orphan);
-    if (!base && isLoose(table, named)) return [null, values];
+    if (!base && isLoose(table, named)) return [null, this.#session.writer.rows(table).withDefaults(named)];
     const gone =
       base &&
       ((isNumbered(table) && this.#conflict.kind === 'row-deleted') ||

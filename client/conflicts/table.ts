@@ -150,7 +150,7 @@ export function addSetAside(
 }
 
 /** Notes a transaction that did nothing and is no conflict of its own, so that what builds on it is set aside. */
-export function addSkipped(db: Connection, { id, seq }: Place): void {
+export function addSkipped(db: Connection, { id, seq }: Pick<Place, 'id' | 'seq'>): void {
   db.run('INSERT OR IGNORE INTO _tidemark_conflict(id, seq, settledSeq) VALUES (?, ?, ?)', [id, seq, seq]);
 }
 
@@ -162,6 +162,10 @@ export function settle(db: Connection, id: string, seq: number): void {
 /** True for the id of a transaction that did not take effect, even once it is settled. */
 export function isKnownConflict(db: Connection, id: string): boolean {
   return db.get('SELECT 1 FROM _tidemark_conflict WHERE id = ?', [id]) !== undefined;
+}
+
+export function isSettled(db: Connection, id: string): boolean {
+  return db.get('SELECT 1 FROM _tidemark_conflict WHERE id = ? AND settledSeq NOT NULL', [id]) !== undefined;
 }
 
 export function openConflict(db: Connection, id: string): ConflictRow | undefined {
@@ -189,8 +193,8 @@ export function setAsideWithTag(db: Connection, device: string, tag: number): Co
 
 /** The losers of races go with the history. Whatever else did not take effect stays until it is settled. */
 export function pruneConflicts(db: Connection, horizon: number): void {
-  db.run("DELETE FROM _tidemark_conflict WHERE settledSeq <= ? OR (seq <= ? AND kind = 'same-column')", [
-    horizon,
-    horizon,
-  ]);
+  db.run(
+    "DELETE FROM _tidemark_conflict WHERE settledSeq <= ? OR (settledSeq IS NULL AND seq <= ? AND kind = 'same-column')",
+    [horizon, horizon],
+  );
 }

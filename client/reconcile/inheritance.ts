@@ -4,7 +4,7 @@ import { numberedIn } from '../apply/merge.ts';
 import { covers } from '../capture/trail.ts';
 import { isKnownConflict } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
-import { numberName, type Table } from '../schema/table.ts';
+import { isLoose, numberName, type Table } from '../schema/table.ts';
 import { listOutbox, outboxHash } from '../seal/outbox.ts';
 import type { Sealable } from '../seal/sealer.ts';
 import { type Birth, type Transaction, transactionId } from '../seal/transaction.ts';
@@ -91,7 +91,7 @@ export class Inheritance {
         const number = transaction.changes[index].assigned ? (after[table.key[0]] as bigint) : undefined;
         const keepsake = {
           locals: rows.readLocals(after),
-          row: after.includes(undefined) ? rows.read(after) : undefined,
+          row: after.includes(undefined) && !isLoose(table, after) ? rows.read(after) : undefined,
           number,
         };
         if (keepsake.locals || keepsake.row || pending.numbers) keepsakes.set(index, keepsake);

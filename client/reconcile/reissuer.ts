@@ -62,9 +62,13 @@ export class Reissuer {
     extra: Partial<Sealable> = {},
   ): void {
     const { localSeq, tag, trail, part, more, follows, inherits } = transaction;
-    const changes = transaction.changes.map((change, index) => filled(change, keepsakes?.get(index)?.row));
     const { db, writer, nowMs } = this.#session;
-    // The stream ignores a retry of a conflict that is not open. If the record of that is pruned, the user must decide.
+    const defaultsFor = ({ table, before, after }: Change) =>
+      !before && hasPlace({ table }) ? writer.rows(table).withDefaults(after as Row) : undefined;
+    const changes = transaction.changes.map((change, index) =>
+      filled(change, keepsakes?.get(index)?.row ?? defaultsFor(change)),
+    );
+    // The stream ignores a retry of a settled conflict. If the conflict's record is pruned, the user must decide.
     const isMoot = transaction.settles !== null && !openConflict(db, transaction.settles);
     const isForgotten = isMoot && changes.length > 0 && !isKnownConflict(db, transaction.settles as string);
     const settles = isForgotten ? null : transaction.settles;

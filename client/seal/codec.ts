@@ -201,7 +201,7 @@ function unpackChanges([layout, packed, heads, clocks]: PackedChanges, names: Na
     const rows = direct
       ? unpackColumns(columns, positions, table.columns.length)
       : unpackColumns(columns, [...columns.keys()], columns.length);
-    return { table: direct ? table : written, placement: direct ? undefined : placement, rows, taken: 0 };
+    return { table: direct ? table : written, placement, direct, rows, taken: 0 };
   });
   let clock = 0;
   return listed(heads).map((head, i) => {
@@ -220,7 +220,11 @@ function unpackChanges([layout, packed, heads, clocks]: PackedChanges, names: Na
       assigned: !!(head & Flag.assigned),
       own: !!(head & Flag.own),
     };
-    return entry.placement ? place(change, entry.placement) : change;
+    if (!entry.direct) return place(change, entry.placement);
+    if (!before?.includes(undefined) || after || !isLoose(entry.table, before)) return change;
+    // A conflict can carry the delete of a keyless row from before a column was added. That names no row now.
+    const { written, positions } = entry.placement;
+    return { ...change, table: written, before: positions.map((position) => before[position]) };
   });
 }
 

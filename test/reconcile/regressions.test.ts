@@ -1,10 +1,20 @@
 // Faults that the simulator's runs of years have found.
 import { expect, test } from 'vitest';
+import { Network } from '../simulator/network.ts';
 import { converge, later } from '../support/cluster.ts';
 import { expectSettled, sell, useShop } from './shop.ts';
 
 const shop = useShop();
 const migrate = (peer, sql) => peer.store.migrate(() => peer.exec(sql));
+
+/** Gives the id of the conflict. */
+async function raceForLabel(a, b) {
+  b.exec("UPDATE stock SET label = 'loser'");
+  await later();
+  a.exec("UPDATE stock SET label = 'winner'");
+  await converge([a, b]);
+  return a.store.conflicts()[0].id;
+}
 
 test('a write to a dropped column that is set aside is the same conflict on its author and on the others', async () => {
   const [a, b] = await shop.open();
@@ -45,11 +55,7 @@ test.each(['node:sqlite', 'better-sqlite3'])(
 
 test('a retry from below the horizon, of a conflict that is gone, is a conflict and no write on its author alone', async () => {
   const [a, b] = await shop.open();
-  b.exec("UPDATE stock SET label = 'loser'");
-  await later();
-  a.exec("UPDATE stock SET label = 'winner'");
-  await converge([a, b]);
-  const [{ id }] = a.store.conflicts();
+  const id = await raceForLabel(a, b);
   await b.store.retry(id);
   await a.store.dismiss(id);
   await shop.compact(a);
@@ -63,4 +69,64 @@ test('a file that is copied after a change outside migrate has its logged writes
   const copy = shop.copyOf(a);
   await copy.open();
   await expectSettled([a, copy], ['both']);
+});
+
+test('a retry that a horizon overtakes counts on every replica, and once', async () => {
+  const [a, b] = await shop.open();
+  const id = await raceForLabel(a, b);
+  shop.relay.policy.retentionMs = 0;
+  await a.store.checkpoint();
+  await a.sync();
+  for (const peer of [a, b]) await peer.store.retry(id);
+  await expectSettled([a, b], []);
+  expect(b.rows('SELECT label FROM stock')).toEqual([['loser']]);
+});
+
+test.each(['who TEXT', 'k TEXT PRIMARY KEY, who TEXT'])(
+  'a keyless row from before an added column is reissued whole: %s',
+  async (columns) => {
+    const [a, b] = await shop.start(`CREATE TABLE t(${columns})`);
+    b.exec("INSERT INTO t(who) VALUES ('b')");
+    for (const peer of [a, b]) await migrate(peer, 'ALTER TABLE t ADD size INT DEFAULT 7');
+    await shop.compact(a);
+    await converge([b, a]);
+    expect(a.rows('SELECT who, size FROM t')).toEqual([['b', 7]]);
+  },
+);
+
+test('a keyless row from before an added column can be retried', async () => {
+  const [a, b] = await shop.start('CREATE TABLE t(who TEXT UNIQUE)');
+  for (const peer of [a, b]) peer.exec("INSERT INTO t VALUES ('both')");
+  await converge([a, b]);
+  for (const peer of [a, b]) await migrate(peer, 'ALTER TABLE t ADD size INT DEFAULT 7');
+  await converge([a, b]);
+  a.exec('DELETE FROM t');
+  await a.store.retry(a.store.conflicts()[0].id);
+  await converge([a, b]);
+  expect(b.rows('SELECT * FROM t')).toEqual([['both', 7]]);
+});
+
+test('the delete of a keyless row from before an added column is a conflict that no retry sends', async () => {
+  const [a, b] = await shop.start("CREATE TABLE t(who TEXT); INSERT INTO t VALUES ('old')");
+  b.exec('DELETE FROM t');
+  for (const peer of [a, b]) await migrate(peer, 'ALTER TABLE t ADD size INT');
+  await shop.compact(a);
+  await converge([b, a]);
+  await expect(a.store.retry(a.store.conflicts()[0].id)).rejects.toMatchObject({ kind: 'conflict' });
+});
+
+test('a reseed is followed by a file that has had the echo of only a first part', async () => {
+  const [a, b] = await shop.open();
+  const { store } = b.store.status();
+  const network = new Network({ fetch: shop.relay.fetch, entries: () => shop.relay.entries(store) });
+  network.faults = { pageSize: 1, pages: 1 };
+  b.options.fetch = network.fetch;
+  await b.reopen();
+  b.exec(`BEGIN; UPDATE stock SET label = zeroblob(2100000); UPDATE stock SET label = 'large'; COMMIT`);
+  expect(await b.store.sync()).toMatchObject({ push: { segments: 2 }, pull: { status: 'refused' } });
+  network.faults = {};
+  shop.relay.restore();
+  await shop.reseed(a);
+  await expectSettled([b, a], []);
+  expect(a.rows('SELECT label FROM stock')).toEqual([['large']]);
 });

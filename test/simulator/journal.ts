@@ -15,6 +15,7 @@ export class Journal {
   sightings = [];
   /** The tokens in settled conflicts. A retry may have brought such a row back as a new one. */
   settledTokens = new Set();
+  settledConflicts = [];
 
   constructor(schema, firstRows) {
     this.#schema = schema;
@@ -49,6 +50,7 @@ export class Journal {
 
   /** Someone has seen the conflict, and has dealt with it. */
   settled({ changes }) {
+    this.settledConflicts.push({ changes });
     for (const token of tokensOf(changes.map(({ lost }) => lost))) {
       this.#standing.delete(token);
       this.settledTokens.add(token);

@@ -24,6 +24,8 @@ export class LastingDevice extends Device {
       ...(isBroken ? BROKEN : []),
       ...(losses > 0 && this.isLate ? STRANDED : []),
       ...(this.version < version ? ['schema-ahead'] : []),
+      // A file follows a reseed only once it and the store are on one schema.
+      ...(losses > 0 && version > 0 ? ['schema-changed'] : []),
       // A file that has migrated pulls again only once the relay has its migration.
       ...(this.version > 0 && (append || this.skewMs > 0) ? ['schema-changed'] : []),
     ];

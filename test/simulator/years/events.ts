@@ -52,6 +52,8 @@ async function watch(world, work) {
   world.noteExpiry();
   for (const [i, was] of before.entries()) {
     const now = world.devices[i].state();
+    // After a reseed, a file can have other rows at the same `seq`.
+    if (now.replica !== was.replica) world.check(world.devices[i]);
     const generation = ({ membership }) => membership.split(' ').at(-1);
     if (generation(now) !== generation(was)) {
       if (i > 0 && now.replica !== was.replica) world.count('repair: follows a reseed');

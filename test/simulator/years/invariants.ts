@@ -6,12 +6,14 @@ import { checkBalances, checkConstraints, checkSearch, linesOfAll } from '../inv
 export function checkStep({ schema, journal, liberties }, device) {
   const rows = device.look();
   checkConstraints(schema, device);
+  // A restored file learns only from the echo that its heir has sent the same writes.
+  const mayRepeat = device.position().unsent;
   for (const { name, assigned } of schema.all.filter(({ columns }) => columns.includes('tag'))) {
     const tagged = rows[name].filter(({ tag }) => tag && !journal.settledTokens.has(tag));
     // Only under a key that SQLite assigns is a row one insert for life: others merge by column, and change their keys.
     if (!assigned) continue;
     for (const { tag, note } of tagged) {
-      assert.equal(tagged.filter((row) => row.tag === tag).length, 1, `the insert ${tag} counts twice`);
+      assert(mayRepeat || tagged.filter((row) => row.tag === tag).length === 1, `the insert ${tag} counts twice`);
       assert(
         !note || liberties.size > 0 || note.startsWith(`${tag}/`),
         `the edit ${note} has landed on the row ${tag}`,
@@ -47,7 +49,7 @@ export async function checkRest(world) {
 
   // A booking that is whole in the rows or whole in one conflict leaves the books balanced.
   const isHalf = ({ changes }) => new Set(changes.map(({ table }) => table).filter(isBank)).size === 1;
-  if (!conflicts.some(isHalf) && !world.liberties.has('half a booking')) checkBalances(owner.rows);
+  if (![...conflicts, ...journal.settledConflicts].some(isHalf)) checkBalances(owner.rows);
   assert(owner.query('SELECT n FROM bonus')[0].n <= 1n, 'a backfill counts twice');
   assert.deepEqual((await devices.at(-1).store.verify()).differences, [], 'verify finds a difference');
 }
