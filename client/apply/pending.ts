@@ -55,6 +55,11 @@ export function runMark({ localSeq, part = 0 }: Transaction): string {
   return `g${localSeq - part}`;
 }
 
+/** The mark of all that follow the transaction. They need not clash with it: an edit may only name a row that it numbered. */
+export function followerMark(localSeq: number): string {
+  return `f${localSeq}`;
+}
+
 function marksOf(transaction: Transaction, steps: Step[]): string[] {
   const { marks } = new Footprint(steps, transaction.settles);
   return isPart(transaction) ? [...marks, runMark(transaction)] : marks;
@@ -187,6 +192,7 @@ export class Pendings {
     const claim: Claim = { localSeq: pending.localSeq, released: false, pending };
     pending.claim = claim;
     for (const mark of marksOf(transaction, steps)) this.#marks.add(mark, claim);
+    for (const followed of transaction.follows) this.#marks.add(followerMark(followed), claim);
     for (const { table, name, before, after, index } of steps) {
       if (before || isLoose(table, after as Row)) continue;
       (transaction.changes[index].assigned ? this.#assigned : this.#supplied).add(name, claim);

@@ -27,7 +27,7 @@ import { History } from './history.ts';
 import { without } from './keep.ts';
 import { findOrigin, originById } from './ledger.ts';
 import { followsAside, merge, numberedIn, type Outcome, record, SETTLED_ALREADY } from './merge.ts';
-import { type Pending, type Pendings, type Rewind, runMark } from './pending.ts';
+import { followerMark, type Pending, type Pendings, type Rewind, runMark } from './pending.ts';
 import type { Setting, Step } from './plan.ts';
 import { Refusal } from './refusal.ts';
 import { addRenumbering } from './renumberings.ts';
@@ -267,6 +267,7 @@ export class Rebase {
     this.#land(pending, transaction, steps);
     pendings.release(pending);
     pendings.claim(pending, transaction, steps);
+    if (refusal) this.#rewind(pendings.loosenClashing([followerMark(pending.localSeq)], pending.localSeq));
     if (isPart(transaction) && aside === undefined) this.#holdRunTogether(pending, transaction);
   }
 
@@ -302,10 +303,10 @@ export class Rebase {
     }
   }
 
-  /** Rewinds it, and whatever later one clashes with any of it, kept or not. */
+  /** Rewinds it, and whatever later one follows it or clashes with any of it, kept or not. */
   #takeOff(pending: Pending, keeps: boolean): void {
     const pendings = this.#pendings;
-    const marks = pendings.marksOf(pending, pendings.stepsOf(pending));
+    const marks = [...pendings.marksOf(pending, pendings.stepsOf(pending)), followerMark(pending.localSeq)];
     this.#rewind([...pendings.loosenClashing(marks, pending.localSeq), pendings.loosen(pending, keeps)]);
   }
 

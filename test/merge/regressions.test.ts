@@ -41,6 +41,24 @@ describe('rewinding', () => {
     ]);
   });
 
+  test.each([
+    ['before it is sent', pullOnly],
+    ['on its echo', () => {}],
+  ])('an edit that only names a new row’s number falls with the insert, %s', async (_, step) => {
+    const [a, b] = await cluster.start(`${ITEMS}
+      CREATE TABLE detail(item INTEGER PRIMARY KEY REFERENCES item DEFERRABLE INITIALLY DEFERRED, note);
+      INSERT INTO detail VALUES (1, 'first')`);
+    a.exec("INSERT INTO item VALUES (7, 'new', NULL)");
+    b.exec(`BEGIN; DELETE FROM item WHERE id = 1; ${add('new')} COMMIT`);
+    b.exec("BEGIN; UPDATE detail SET note = 'second'; COMMIT");
+    await a.sync();
+    await step(b);
+    if (step === pullOnly) expect(b.rows('SELECT * FROM detail')).toEqual([[1, 'first']]);
+    await converge([b, a]);
+    expect(b.rows('SELECT * FROM detail')).toEqual([[1, 'first']]);
+    expect(kinds(b)).toEqual(['set-aside', 'set-aside']);
+  });
+
   test('a replay does not judge a transaction that the stream will take as written', async () => {
     const [a, b] = await cluster.start(`${ITEMS} ${PARTS} CREATE UNIQUE INDEX folded ON item(lower(name))`);
     a.exec("INSERT INTO item VALUES (7, 'a', NULL)");
