@@ -15,7 +15,7 @@ import {
 } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
 import type { Settings } from '../schema/settings.ts';
-import { extendsTable, isAdditive, shapeOf } from '../schema/shape.ts';
+import { extendsTable, isAdditive, shapeOf, type TableShape } from '../schema/shape.ts';
 import { foldCase } from '../sqlite/value.ts';
 
 export interface Migration {
@@ -80,7 +80,7 @@ function judge(current: Definition, { from, to, renames, replaced }: Migration, 
     if (next && extendsTable(next, table)) continue;
     if (known ? next && extendsTable(known, next) && extendsTable(next, known) && after.has(name) : !next)
       kept.add(name);
-    else if (!known || !extendsTable(known, table)) return null;
+    else if (!known || !(extendsTable(known, table) || (next && hasAdditions(next, known, table)))) return null;
   }
   const isKept = ({ table }: { table: string }) => kept.has(foldCase(table));
   const order = ['table', 'index', 'view', 'trigger'];
@@ -104,6 +104,13 @@ function judge(current: Definition, { from, to, renames, replaced }: Migration, 
   if (definition.layout === current.layout && toGeneration === generation) return null;
   const additive = applied.length === 0 && replaced.length === 0 && isAdditive(shapeOf(definition), held);
   return { definition: additive ? definition : { ...definition, rebuiltSeq: seq }, additive, renames: applied };
+}
+
+/** True if the store has only added columns to the table that a migration started from, and the migration adds them too. */
+function hasAdditions(next: TableShape, known: TableShape, held: TableShape): boolean {
+  return (
+    extendsTable(held, known) && held.columns.keys().every((name) => known.columns.has(name) || next.columns.has(name))
+  );
 }
 
 /** A void migration's author may go on to write in a layout that the store never had. Null if the store knows it. */

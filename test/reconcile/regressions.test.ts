@@ -115,6 +115,29 @@ test('the delete of a keyless row from before an added column is a conflict that
   await expect(a.store.retry(a.store.conflicts()[0].id)).rejects.toMatchObject({ kind: 'conflict' });
 });
 
+test('a backfill that a file repeats counts once, though a change outside migrate follows it', async () => {
+  const [a, b] = await shop.open();
+  const backfill = 'ALTER TABLE sale ADD size; UPDATE stock SET qty = qty + 1; PRAGMA user_version = 1';
+  await migrate(a, backfill);
+  for (const peer of [a, b]) await peer.sync();
+  await migrate(b, backfill);
+  for (const peer of [a, b]) peer.outside('ALTER TABLE sale ADD extra');
+  await converge([b, a]);
+  expect(a.rows('SELECT qty FROM stock')).toEqual([[101]]);
+});
+
+test('with no journal, a migration stands that repeats an added column and goes on to a rename', async () => {
+  const [a, b] = await shop.open();
+  const [add, rename] = ['ALTER TABLE stock ADD extra', 'ALTER TABLE stock RENAME label TO title'];
+  await migrate(a, `${add}; UPDATE stock SET extra = 'kept'`);
+  await a.sync();
+  await migrate(b, `${add}; ${rename}`);
+  await b.sync();
+  await migrate(a, rename);
+  await expectSettled([a, b], []);
+  expect(b.rows('SELECT title, extra FROM stock')).toEqual([['old', 'kept']]);
+});
+
 test('a reseed is followed by a file that has had the echo of only a first part', async () => {
   const [a, b] = await shop.open();
   const { store } = b.store.status();

@@ -86,6 +86,6 @@ export const COPIES = { copy: { weight: 5, run: copy } };
 export const BACKUPS = { backUp: { weight: 5, run: backUp }, restore: { weight: 6, run: restore } };
 export const JOINS = {
   loseKeys: { weight: 4, run: loseKeys },
-  joinBlank: { weight: 1, run: joinBlank },
+  joinBlank: { weight: 2, run: joinBlank },
   joinWithData: { weight: 2, run: joinWithData },
 };
