@@ -18,7 +18,7 @@ import { type Database, SqlStorage } from './sql-storage.ts';
 import { Store } from './store.ts';
 
 /** An idle object hibernates after 10 seconds and forgets its counters, so they are saved before that. */
-export const SAVE_DELAY_MS = 8000;
+const SAVE_DELAY_MS = 8000;
 
 export type StoreState = Pick<StoreDetail, 'head' | 'bytes' | 'checkpoint' | 'devices' | 'replicas'>;
 

@@ -77,7 +77,7 @@ export function childMark({ target, childColumns }: Reference, row: Row): string
   return valueMark(`c${target}`, row, childColumns);
 }
 
-export function parentMark({ target, parentColumns }: Reference, row: Row): string | null {
+function parentMark({ target, parentColumns }: Reference, row: Row): string | null {
   return valueMark(`p${target}`, row, parentColumns);
 }
 

@@ -18,7 +18,7 @@ export interface Outcome {
 }
 
 /** The mark that a contested transaction leaves for those that follow it. */
-export function outcomeMark(origin: number, localSeq: number): string {
+function outcomeMark(origin: number, localSeq: number): string {
   return `t${origin}:${localSeq}`;
 }
 

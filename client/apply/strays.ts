@@ -35,7 +35,7 @@ function isUnmigrated(change: Change, names: Names): boolean {
 }
 
 /** The mark of a transaction whose verdict only replicas on the newer schema know. */
-export function opaqueMark(replica: string, localSeq: number): string {
+function opaqueMark(replica: string, localSeq: number): string {
   return `o${replica}:${localSeq}`;
 }
 

@@ -3,6 +3,7 @@
  * stand where they differ, and the file's become conflicts.
  */
 import { logWidth, widenLog } from '../capture/log.ts';
+import type { Effect } from '../capture/net.ts';
 import { sealMigration } from '../migrate/joining.ts';
 import type { Engine } from '../replica/engine.ts';
 import { beginReplica, createBookkeeping, uninstall } from '../replica/install.ts';
@@ -50,7 +51,7 @@ export function absorb(engine: Engine, options: CallOptions & { doubtful: boolea
         const first = open();
         const { definition } = first;
         const offers: { change: Change; locals?: Row; stands: boolean }[] = [];
-        takeRows(first, mirror, ({ table, before: held, after }) => {
+        const observe = ({ table, before: held, after }: Effect) => {
           const isAdded = (i: number) => added.has(foldCase(`${table.name}.${table.columns[i].name}`));
           const before = held?.map((value, i) => (after && isAdded(i) ? after[i] : value));
           if (!before || after?.every((value, i) => same(value, before[i]))) return;
@@ -61,7 +62,8 @@ export function absorb(engine: Engine, options: CallOptions & { doubtful: boolea
             locals: after ? undefined : rows.readLocals(before),
             stands: !after && !options.doubtful,
           });
-        });
+        };
+        takeRows(first, mirror, { observe });
         let session = takeBookkeeping(first, mirror, () => {});
         if (!isAdditive(shapeOf(store), shapeOf(definition))) session = sealMigration(session, mirror, common);
         const rehome = (change: Change) => ({

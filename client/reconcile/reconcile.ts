@@ -112,7 +112,13 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
     );
   }
 
-  takeRows(session, mirror);
+  const unsentSeqs = new Set(unsent.map(({ transaction }) => transaction.localSeq));
+  takeRows(session, mirror, {
+    isStranger(name) {
+      const inserter = pendings.inserterOf(name);
+      return inserter?.written !== undefined && unsentSeqs.has(inserter.localSeq);
+    },
+  });
   if (keeps) {
     const next = takeBookkeeping(session, mirror, () => {
       for (const pending of pendings.values().filter(({ replicaSeq }) => replicaSeq <= deliveredUpto))

@@ -28,8 +28,15 @@ export function compare<T>(
   return withLive(mirror.db, db.path, () => use(effects()));
 }
 
-/** Makes the file's rows the mirror's, writing only those that differ. `observe` sees each effect first. */
-export function takeRows(session: Session, mirror: Mirror, observe?: (effect: Effect) => void): void {
+interface Taking {
+  /** Sees each effect first. */
+  observe?(effect: Effect): void;
+  /** True if the store's row of this name is another row, which only shares its number with the file's. */
+  isStranger?(name: string): boolean;
+}
+
+/** Makes the file's rows the mirror's, writing only those that differ. */
+export function takeRows(session: Session, mirror: Mirror, { observe, isStranger }: Taking = {}): void {
   const { writer } = session;
   // A row can be in the way of another's unique value until its own turn comes, so it leaves and comes back at the end.
   const blocked: { effect: Effect; locals?: Row }[] = [];
@@ -49,7 +56,10 @@ export function takeRows(session: Session, mirror: Mirror, observe?: (effect: Ef
     let batch: Effect[] = [];
     for (const effect of effects) {
       observe?.(effect);
-      if (batch.push(effect) < BATCH_EFFECTS) continue;
+      if (effect.before && effect.after && isStranger?.(effect.name)) {
+        batch.push({ ...effect, after: null }, { ...effect, before: null });
+      } else batch.push(effect);
+      if (batch.length < BATCH_EFFECTS) continue;
       put(batch);
       batch = [];
     }

@@ -51,7 +51,7 @@ export function verify(engine: Engine, { repair = false, ...options }: VerifyOpt
           reissuer.aside([changeOf(table, after, before)], 'The file was changed without this being captured.'),
         );
     };
-    if (repair) takeRows(session, mirror, note);
+    if (repair) takeRows(session, mirror, { observe: note });
     else compare(session, mirror, (effects) => Iterator.from(effects).forEach(note));
     reissuer.flush();
     return { ...report, repaired: repair && report.count > 0 };

@@ -195,3 +195,23 @@ test('two processes that repair one copy at once reissue its writes once', async
   await Promise.all([copy.sync(), second.sync()]);
   await expectSettled([copy, second, a], [...HELD, 'copy', 'original']);
 });
+
+test('an unsent row whose number was taken during a long absence keeps its local values and its index entry', async () => {
+  const [a, b] = await shop.start(
+    `CREATE TABLE t(id INTEGER PRIMARY KEY, text, mine);
+    CREATE VIRTUAL TABLE words USING fts5(text, content=t, content_rowid=id);
+    CREATE TRIGGER added AFTER INSERT ON t BEGIN INSERT INTO words(rowid, text) VALUES (NEW.id, NEW.text); END;
+    CREATE TRIGGER removed AFTER DELETE ON t BEGIN
+      INSERT INTO words(words, rowid, text) VALUES ('delete', OLD.id, OLD.text); END`,
+    { local: ['t.mine'] },
+  );
+  a.exec("INSERT INTO t(text) VALUES ('first')");
+  b.exec("INSERT INTO t(text, mine) VALUES ('second', 'of b')");
+  await shop.compact(a);
+  await b.sync();
+  expect(b.rows('SELECT * FROM t')).toEqual([
+    [1, 'first', null],
+    [2, 'second', 'of b'],
+  ]);
+  expect(b.rows("SELECT rowid FROM words('first') UNION ALL SELECT rowid FROM words('second')")).toEqual([[1], [2]]);
+});

@@ -16,7 +16,7 @@ export interface Caller {
   readonly key: string;
 }
 
-export const ADMIN_CALLER: Caller = { account: ADMIN, key: ADMIN };
+const ADMIN_CALLER: Caller = { account: ADMIN, key: ADMIN };
 export const isAdmin = (caller: Caller) => caller.key === ADMIN;
 
 const live = (condition: SQL) => and(condition, isNull(apiKeys.revokedAtMs));
