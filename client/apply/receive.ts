@@ -4,6 +4,7 @@ import { applyBackfill } from '../migrate/backfill.ts';
 import { judgeMigration, type Migration, type Verdict, withDetour } from '../migrate/migration.ts';
 import type { Session } from '../replica/session.ts';
 import { addMembers, schemaAilment, updateEnrolled } from '../replica/state.ts';
+import { generationOf } from '../schema/journal.ts';
 import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
 import { clockMs } from '../seal/clock.ts';
 import { type Body, decodeBody } from '../seal/codec.ts';
@@ -126,6 +127,10 @@ function admitSegment(session: Session, entry: VerifiedSegment, reshapes: boolea
   if (verdict && !reshapes) {
     const [theirs, ours] = [shapeOf(verdict.definition), shapeOf(session.definition)];
     if (!verdict.additive || !isAdditive(theirs, ours)) {
+      const [generation, own] = [verdict.definition, session.definition].map(({ journal }) => generationOf(journal));
+      // Its own migration was void, and another replica's has now brought the store to the same schema.
+      if (verdict.definition.layout === session.definition.layout && generation <= own)
+        throw new TidemarkError('schema-changed', 'This file has migrated, and has yet to catch up.');
       throw new TidemarkError(
         'schema-ahead',
         `The store has migrated, and this file has not: ${differences(ours, theirs).join('; ')}.`,

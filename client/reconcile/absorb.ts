@@ -2,14 +2,15 @@
  * Makes a replica of a file whose rows have no known relation to the stream. Equal rows are one row, the store's values
  * stand where they differ, and the file's become conflicts.
  */
+import { TidemarkError } from '../../protocol/errors.ts';
 import { logWidth, widenLog } from '../capture/log.ts';
 import type { Effect } from '../capture/net.ts';
 import { sealMigration } from '../migrate/joining.ts';
 import type { Engine } from '../replica/engine.ts';
 import { beginReplica, createBookkeeping, uninstall } from '../replica/install.ts';
 import { type Enrolled, readEnrolled, readState } from '../replica/state.ts';
-import { define } from '../schema/definition.ts';
-import { isAdditive, shapeOf } from '../schema/shape.ts';
+import { type Definition, define } from '../schema/definition.ts';
+import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
 import type { Change } from '../seal/transaction.ts';
 import { foldCase, type Row, same } from '../sqlite/value.ts';
 import type { Member } from '../stream/index.ts';
@@ -27,6 +28,7 @@ export function absorb(engine: Engine, options: CallOptions & { doubtful: boolea
   return withMirror(engine, { ...options, from: 'newest' }, async (mirror) => {
     await mirror.follow();
     const { store } = readEnrolled(mirror.db) as Enrolled;
+    refuseOlder(engine, store);
     // The mirror compares committed rows, so missing tables are made first. They are empty, and harm nothing if this fails.
     const locked = <T>(work: () => T) =>
       engine.environment.whenFree(() => db.transaction('BEGIN IMMEDIATE', work), options.signal);
@@ -90,6 +92,18 @@ export function absorb(engine: Engine, options: CallOptions & { doubtful: boolea
     );
     engine.member = mirror.member;
   });
+}
+
+/** A replica that has yet to migrate would bring back, as additions of its own, what the store has dropped. */
+function refuseOlder({ db, replica }: Engine, store: Definition): void {
+  const held = readEnrolled(db);
+  if (!held?.finished || replica.schemaChanges.length > 0) return;
+  const [ours, theirs] = [shapeOf(held.definition), shapeOf(store)];
+  if (isAdditive(theirs, ours) || !store.lineage.some(({ layout }) => layout === held.definition.layout)) return;
+  throw new TidemarkError(
+    'schema-ahead',
+    `The store has migrated, and this file has not: ${differences(ours, theirs).join('; ')}.`,
+  );
 }
 
 function partOf(part: number, more: boolean) {

@@ -19,6 +19,9 @@ const RACED = 'Another device wrote the same row while the relay was without thi
 const SPLIT = 'A file and its copy both wrote as one replica while the relay was without this write.';
 const FORGOTTEN = 'A replica held this when the store was reseeded, and its history does not reach back far enough.';
 
+/** Stands for pruned writes. It loses every race, so that what it wrote is kept as a conflict. */
+const UNKNOWN: CellWrite = ['', 0, 0, 0];
+
 export class LostWrites {
   /** The origins of which the file has more than the stream. */
   readonly origins: Origin[];
@@ -37,9 +40,12 @@ export class LostWrites {
   readonly #forgetful: boolean;
   /** The replicas that went on differently in the two forks, as a file and its copy can. Their clocks tell nothing. */
   readonly #split: Set<number>;
+  /** True if the stream has pruned its history, so that it may have written any row without the file. */
+  readonly #pruned: boolean;
 
   /** `stream` is a session on the mirror of the new stream. `copy` is the file, with its own writes counted as sequenced. */
-  constructor(stream: Session, copy: Mirror) {
+  constructor(stream: Session, copy: Mirror, horizon: number) {
+    this.#pruned = horizon > 0;
     this.#ours = new Side(copy.db);
     this.#theirs = new Side(stream.db);
     this.origins = this.#ours.origins.filter(
@@ -131,7 +137,7 @@ export class LostWrites {
       }
     }
     if (!writes.some(this.#isLost)) {
-      if (this.#forgetful && raced.length === 0) doubt(FORGOTTEN);
+      if (this.#forgetful && raced.every((write) => write === UNKNOWN)) doubt(FORGOTTEN);
     } else if (!before || !after) {
       const isClear = raced.length === 0 || (!before && !isLoose(table, row));
       if (this.#isLost(writes[0]) && isClear) this.#add(change, writes);
@@ -141,7 +147,8 @@ export class LostWrites {
 
   /** The stream's writes to a row that the file never had. */
   #raced(table: Table, row: Row): CellWrite[] {
-    return this.#theirs.writesOf(rowName(table, row)).filter((write) => this.#theirs.isNewTo(this.#ours, write));
+    const known = this.#theirs.writesOf(rowName(table, row)).filter((write) => this.#theirs.isNewTo(this.#ours, write));
+    return this.#pruned ? [...known, UNKNOWN] : known;
   }
 
   #merge(table: Table, current: Row, row: Row, writes: CellWrite[]): void {

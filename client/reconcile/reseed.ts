@@ -103,7 +103,7 @@ async function sendLostWrites(mirror: Mirror, copy: Mirror): Promise<TidemarkErr
   const { transport, signal } = mirror.link;
   mirror.replica.write((session) => {
     copy.replica.write((held) => alignNumbers(held, session));
-    const lost = new LostWrites(session, copy);
+    const lost = new LostWrites(session, copy, mirror.member.horizon);
     if (lost.origins.length === 0 && lost.conflicts.length === 0) return;
     const reissuer = new Reissuer(session);
     const { taken, sealable, asides } = reissuer.offer(lost.changes);

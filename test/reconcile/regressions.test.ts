@@ -138,6 +138,43 @@ test('with no journal, a migration stands that repeats an added column and goes 
   expect(b.rows('SELECT title, extra FROM stock')).toEqual([['old', 'kept']]);
 });
 
+test('a file that has yet to drop a column does not bring it back after a reseed', async () => {
+  const [a, b] = await shop.open();
+  await migrate(a, 'ALTER TABLE stock DROP label');
+  await shop.reseed(a);
+  expect((await b.store.sync()).pull).toMatchObject({ kind: 'schema-ahead' });
+  await migrate(b, 'ALTER TABLE stock DROP label');
+  await expectSettled([b, a], []);
+});
+
+test('a file that follows a reseed only after compaction replaces no row that it never saw', async () => {
+  const [a, b] = await shop.open();
+  sell(b, 'away');
+  b.exec("UPDATE stock SET label = 'away'");
+  await shop.reseed(a);
+  sell(a, 'home');
+  a.exec("UPDATE stock SET label = 'home'");
+  await shop.compact(a);
+  await converge([b, a]);
+  expect(a.rows('SELECT who FROM sale ORDER BY who').flat()).toEqual(['away', 'home']);
+  const lost = a.store.conflicts().flatMap(({ changes }) => changes.map((change) => change.lost));
+  expect([a.rows('SELECT label, qty FROM stock'), lost]).toEqual([
+    [['away', 98]],
+    expect.arrayContaining([{ label: 'home' }]),
+  ]);
+});
+
+test('a file whose migration was void catches up when another brings the store to its schema', async () => {
+  const [a, b] = await shop.open();
+  const [index, drop] = ['CREATE UNIQUE INDEX once ON sale(who)', 'ALTER TABLE stock DROP label'];
+  await migrate(b, index);
+  await b.sync();
+  await migrate(a, `${index}; ${drop}`);
+  await migrate(b, drop);
+  sell(a, 'one');
+  await expectSettled([a, b], ['one']);
+});
+
 test('a reseed is followed by a file that has had the echo of only a first part', async () => {
   const [a, b] = await shop.open();
   const { store } = b.store.status();
