@@ -76,7 +76,7 @@ async function settle(world, device, dice, how) {
   try {
     await how(conflict);
   } catch (error) {
-    if (!['conflict', ...device.excuses({})].includes(error.kind)) throw error;
+    if (!['conflict', ...device.excuses({ settling: true })].includes(error.kind)) throw error;
     world.log(device, `  ${error.message}`);
     world.count('retry refused');
     assert.deepEqual(device.look(), before, 'a refused retry has changed rows');

@@ -18,12 +18,14 @@ export class LastingDevice extends Device {
     this.#world = world;
   }
 
-  excuses({ append }) {
+  excuses({ append, settling }) {
     const { isBroken, losses, version } = this.#world;
     return [
       ...(isBroken ? BROKEN : []),
       ...(losses > 0 && this.isLate ? STRANDED : []),
       ...(this.version < version ? ['schema-ahead'] : []),
+      // A change outside `migrate` must be synced before a conflict is settled.
+      ...(settling && this.version > 0 ? ['schema-changed'] : []),
       // A file follows a reseed only once it and the store are on one schema.
       ...(losses > 0 && version > 0 ? ['schema-changed'] : []),
       // A file that has migrated pulls again only once the relay has its migration.
@@ -57,7 +59,7 @@ export class LastingDevice extends Device {
   }
 
   state() {
-    return this.query('SELECT replica, seq, membership, schema FROM _tidemark_state')[0];
+    return this.query('SELECT replica, seq, membership, schema, partialSeq FROM _tidemark_state')[0];
   }
 
   /** The file's bytes, as `cp` finds them between two runs of the application. Closing seals nothing. */

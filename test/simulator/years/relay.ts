@@ -64,7 +64,7 @@ export async function reseed(world) {
   if (!world.isBroken) return;
   await syncWell(world, owner);
   // A relay that was put back can have taken another replica's migration since.
-  if (owner.store.status().unsynced.length > 0 || owner.state().schema !== 'current') {
+  if (owner.state().partialSeq > 0 || owner.state().schema !== 'current') {
     await upgrade(world, owner, world.version);
     await syncWell(world, owner);
   }
