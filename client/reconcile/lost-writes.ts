@@ -85,13 +85,12 @@ export class LostWrites {
     const [mine, streams] = [viewOf('main', held, table), viewOf('stream', table)];
     const shared = [...table.columns.keys()].filter((i) => mine.columns[i]);
     const [ours, theirs] = [mine, streams].map((view) => new ViewReader(db, table, view, shared));
-    const ourWrites = (row: Row) =>
-      this.#ours.writesOf(
-        rowName(
-          held,
-          held.columns.map(({ name }) => row[columnIndex(table, name)]),
-        ),
+    const ourName = (row: Row) =>
+      rowName(
+        held,
+        held.columns.map(({ name }) => row[columnIndex(table, name)]),
       );
+    const ourWrites = (row: Row) => this.#ours.writesOf(ourName(row));
     const differing = new Set<string>();
     for (const { name, before, after } of diff(db, table, streams, mine)) {
       const row = (before ?? after) as Row;
@@ -103,7 +102,7 @@ export class LostWrites {
       const writes = ourWrites(row);
       if (!writes.some(this.#isLost) || writes.some(([, , origin]) => this.#split.has(origin))) continue;
       const current = isLoose(table, row) ? undefined : theirs.read(row);
-      if (current) this.#merge(table, current, row, writes);
+      if (current) this.#merge(table, current, row, writes, !!this.#ours.history.get(ourName(row))?.diedSeq);
       if (!isLoose(table, row) || differing.has(rowName(table, row)) || this.#raced(table, row).length === 0) continue;
       differing.add(rowName(table, row));
       const change = writes[0][3] > 0 ? changeOf(table, null, row) : changeOf(table, row, null);
@@ -151,11 +150,14 @@ export class LostWrites {
     return this.#pruned ? [...known, UNKNOWN] : known;
   }
 
-  #merge(table: Table, current: Row, row: Row, writes: CellWrite[]): void {
+  /** `sawDeath` says that the file has seen an earlier row under this key go. */
+  #merge(table: Table, current: Row, row: Row, writes: CellWrite[], sawDeath: boolean): void {
     const isLost = this.#isLost;
     const theirWrites = this.#theirs.writesOf(rowName(table, current));
     const raced = this.#raced(table, current);
     const [born] = writes;
+    // The file never had the stream's row, even if its insert was pruned before the reseed.
+    if (isLost(born) && !sawDeath) raced.push(UNKNOWN);
     if (isLost(born) && born[4]) {
       // The same number, and another row.
       if (raced.length === 0) this.#add(changeOf(table, current, null), []);

@@ -175,6 +175,15 @@ test('a file whose migration was void catches up when another brings the store t
   await expectSettled([a, b], ['one']);
 });
 
+test('a file from below the lost stream’s horizon replaces no row that it never saw', async () => {
+  const [a, b] = await shop.open();
+  sell(b, 'away');
+  sell(a, 'home');
+  await shop.compact(a);
+  await shop.reseed(a);
+  await expectSettled([b, a], ['home', 'away']);
+});
+
 test('a reseed is followed by a file that has had the echo of only a first part', async () => {
   const [a, b] = await shop.open();
   const { store } = b.store.status();
