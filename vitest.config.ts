@@ -15,6 +15,8 @@ export default defineConfig({
   test: {
     // The relay logs every request, which is worth reading only when a test fails.
     silent: 'passed-only',
+    // Tests spend much of their time waiting for the relay, so no core needs to be kept free.
+    maxWorkers: '100%',
     projects: [
       {
         plugins: [

@@ -184,3 +184,17 @@ test('what a file wrote under the numbers that its copy then used on the relay i
   await expectSettled([b, copy, a], [], [{ changes: [{ lost: { item: 'lost' } }] }]);
   expect(a.rows('SELECT item FROM stock ORDER BY 1').flat()).toEqual(['kept', 'nut', 'shared']);
 });
+
+test('a sole owner that has migrated since the loss starts a new store, which the others join with their data', async () => {
+  const [a, b] = await shop.open();
+  sell(a, 'both');
+  await converge([a, b]);
+  shop.relay.restore();
+  b.exec("INSERT INTO stock VALUES ('bolt', 5, 'of b')");
+  for (const peer of [a, b]) await peer.store.migrate(() => peer.exec('ALTER TABLE stock RENAME label TO title'));
+  await expect(shop.reseed(a)).rejects.toMatchObject({ kind: 'schema-ahead' });
+  for (const peer of [a, b]) await peer.store.detach({ force: true });
+  await shop.join(await shop.create(a, { counters: ['stock.qty'] }), b);
+  await expectSettled([b, a], ['both']);
+  expect(a.rows("SELECT title FROM stock WHERE item = 'bolt'")).toEqual([['of b']]);
+});
