@@ -22,6 +22,8 @@ export interface Captured extends Effect {
   /** True for an insert whose integer key SQLite assigned. */
   assigned: boolean;
   atMs: number;
+  /** True for the delete of a displaced row, which alone is logged before it happens. */
+  early?: boolean;
 }
 
 export function effectOf(table: Table, before: Row | null, after: Row | null): Effect {
@@ -56,6 +58,17 @@ function agrees(image: Row, row: Row): boolean {
   return image.every((value, i) => value === undefined || same(value, row[i]));
 }
 
+/** True if the update makes a row its own parent, as the cascade of a new key does. That is no displaced row's update. */
+function closesLoop(update: Captured): boolean {
+  const { table, after } = update;
+  return table.references.some(
+    ({ parent, childColumns, parentColumns }) =>
+      parent === table &&
+      childColumns.some((column) => changes(update, column)) &&
+      childColumns.every((column, i) => same(after?.[column], after?.[parentColumns[i]])),
+  );
+}
+
 /**
  * A write takes its row's old image, or that of a row that it will displace, before the application's BEFORE triggers
  * run. If they update that row, two captures start from one value, and would not cancel. This puts them end to end.
@@ -70,7 +83,7 @@ function appendFresh(history: Captured[], capture: Captured): void {
   });
   if (!last?.before || !capture.before) history.push(capture);
   else if (last.after) history.push(following(capture, last));
-  else if (capture.after && agrees(capture.before, last.before))
+  else if (last.early && capture.after && agrees(capture.before, last.before) && !closesLoop(capture))
     history.splice(-1, 1, capture, following(last, capture));
   else history.push(capture);
 }

@@ -142,7 +142,15 @@ export class LogReader {
         });
         captures.push({ table, name, before, after: image, assigned: false, atMs });
       } else {
-        captures.push({ table, name, before: image, after: null, assigned: false, atMs });
+        captures.push({
+          table,
+          name,
+          before: image,
+          after: null,
+          assigned: false,
+          atMs,
+          early: kind === Logged.threatened,
+        });
       }
     });
     return captures;

@@ -124,6 +124,18 @@ describe('capturing', () => {
     await converge([a, b]);
     expect(b.rows('SELECT * FROM node')).toEqual([['b', 'b']]);
   });
+
+  test.each(["DELETE FROM node WHERE id = 'b'; UPDATE", 'UPDATE OR REPLACE'])(
+    'a row that refers to itself takes the key of its own child, by %s',
+    async (statement) => {
+      const [a, b] = await cluster.start(`
+        CREATE TABLE node(id TEXT PRIMARY KEY, up REFERENCES node ON DELETE SET NULL ON UPDATE CASCADE);
+        INSERT INTO node VALUES ('a', 'a'), ('b', 'a')`);
+      a.exec(`BEGIN; ${statement} node SET id = 'b' WHERE id = 'a'; COMMIT`);
+      await converge([a, b]);
+      expect(b.rows('SELECT * FROM node')).toEqual([['b', 'b']]);
+    },
+  );
 });
 
 describe('a number that is used again', () => {
