@@ -74,12 +74,14 @@ export async function runTrial(contender: Contender, options: TrialOptions, samp
   await check('live replica', reader);
   Object.assign(sample, { replicate, upload: ((await writer.bytesSent()) - sentBefore) / 1e6 });
 
+  let lastUpdate: [id: string, version: number] | undefined;
   if (wants('latency')) {
     const latency = await medianOf(options.updates, async (update) => {
       const [index, version] = [(update * 7919) % rows, update + 1];
       tasks[index][7] = version;
       await sleep(BETWEEN_UPDATES_MS);
-      await reader.expectVersion(taskId(index), version);
+      lastUpdate = [taskId(index), version];
+      await reader.expectVersion(...lastUpdate);
       const [beganMs, arrivedMs] = await Promise.all([writer.setVersion(taskId(index), version), reader.arrival()]);
       return arrivedMs - beganMs;
     });
@@ -96,6 +98,8 @@ export async function runTrial(contender: Contender, options: TrialOptions, samp
     const joiner = await start('joiner');
     await sleep(SETTLE_MS);
     const join = await joiner.join(opening('joiner', 'once', invitation), rows);
+    // A peer that replays its log has every row before it has the updates.
+    if (lastUpdate) await joiner.expectVersion(...lastUpdate).then(() => joiner.arrival());
     await check('new replica', joiner);
     sample.join = join;
   }

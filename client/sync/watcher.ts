@@ -1,6 +1,6 @@
 import { type FSWatcher, watch } from 'node:fs';
 
-const POLL_MS = 250;
+const POLL_MS = 500;
 /** A commit shows only after its disk sync, which ends some time after the write that the watch reports. */
 const RECHECK_MS = [1, 3, 10, 40];
 
