@@ -3,7 +3,7 @@ import { foldCase } from '../sqlite/value.ts';
 import { type Definition, type Rename, renamed } from './definition.ts';
 import type { Schema } from './schema.ts';
 import { canRefuse, type Shape, shapeOf } from './shape.ts';
-import type { Table } from './table.ts';
+import { type Table, unlinked } from './table.ts';
 
 /** A table that is known only by its names, as changes that were written under another layout give them. */
 export function outline(name: string, columns: string[], key: string[]): Table {
@@ -31,11 +31,7 @@ export function outline(name: string, columns: string[], key: string[]): Table {
     integerKey: false,
     rowid: null,
     uniques: [],
-    references: [],
-    referencedBy: [],
-    guardReads: [],
-    readByGuard: false,
-    staleImages: false,
+    ...unlinked(),
   };
 }
 

@@ -5,7 +5,7 @@ import { foldCase, isKnownCollation } from '../sqlite/value.ts';
 import type { SchemaObject } from './objects.ts';
 import type { Listed } from './settings.ts';
 import { hasConstantDefault } from './shape.ts';
-import type { Table, Unique } from './table.ts';
+import { type Table, type Unique, unlinked } from './table.ts';
 
 /** SQLite allows 2,000 columns, and the log needs a few of its own. */
 const MAX_COLUMNS = 1900;
@@ -65,11 +65,7 @@ export function readTable(context: Context, id: number, { name, sql }: SchemaObj
     integerKey: false,
     rowid,
     uniques: [],
-    references: [],
-    referencedBy: [],
-    guardReads: [],
-    readByGuard: false,
-    staleImages: false,
+    ...unlinked(),
   };
   for (const info of local) {
     if (info.pk) refuseLocal(name, info.name, 'it is part of the primary key');

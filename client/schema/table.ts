@@ -70,6 +70,11 @@ export interface Table {
   staleImages: boolean;
 }
 
+/** A table's ties to others, before foreign keys and triggers are read. */
+export function unlinked() {
+  return { references: [], referencedBy: [], guardReads: [], readByGuard: false, staleImages: false };
+}
+
 /** True if SQLite numbers this table's rows, so that two replicas can pick one number for different rows. */
 export function isNumbered(table: Table): boolean {
   return table.integerKey && table.columns[table.key[0]].numbers === table;
