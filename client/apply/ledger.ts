@@ -7,6 +7,7 @@ import { TidemarkError } from '../../protocol/errors.ts';
 import type { Body } from '../seal/codec.ts';
 import { type Transaction, transactionId } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
+import { addLink } from './links.ts';
 
 export interface Origin {
   /** Counts up from 1 in the order in which replicas first appear in the stream, so it is the same everywhere. */
@@ -42,10 +43,10 @@ export function originById(db: Connection, id: number): Origin | undefined {
  */
 export function admit(
   db: Connection,
-  segment: Pick<Origin, 'replica' | 'device' | 'replicaSeq' | 'hash'>,
+  segment: Pick<Origin, 'replica' | 'device' | 'replicaSeq' | 'hash'> & { seq: number },
   body: Pick<Body, 'replica' | 'transactions'>,
 ): { origin: number; fresh: Transaction[] } {
-  const { replica, device, replicaSeq, hash } = segment;
+  const { replica, device, replicaSeq, hash, seq } = segment;
   if (body.replica !== replica) {
     throw new TidemarkError(
       'segment',
@@ -76,7 +77,9 @@ export function admit(
     (highest, { changes }) => Math.max(highest, changes.at(-1)?.clock ?? 0),
     known?.clock ?? 0,
   );
-  return { origin: saveOrigin(db, { replica, device, replicaSeq, hash, stagedUpto: floor, prunedUpto, clock }), fresh };
+  const origin = saveOrigin(db, { replica, device, replicaSeq, hash, stagedUpto: floor, prunedUpto, clock });
+  addLink(db, origin, { replicaSeq, hash, localSeq: floor, clock, seq, aside: 0 });
+  return { origin, fresh };
 }
 
 /** Returns the origin's id. */

@@ -13,6 +13,7 @@ import { isPart, type Transaction } from '../seal/transaction.ts';
 import type { VerifiedEntry, VerifiedSegment } from '../stream/index.ts';
 import { pruneHistory } from './history.ts';
 import { admit, findOrigin } from './ledger.ts';
+import { pruneLinks } from './links.ts';
 import type { Arrival } from './rebase.ts';
 import { pruneRenumberings } from './renumberings.ts';
 import { dropStaged, pruneStaged, stage, stagedIds, stagedPlaintext } from './staging.ts';
@@ -97,6 +98,7 @@ function prune({ db, state, rebase, nowMs }: Session, horizon: number): void {
   // The newest checkpoint still holds all this, so enough of it calls for a new one.
   state.backlog += pruneHistory(db, horizon) * HISTORY_ROW_BYTES;
   pruneStaged(db, horizon);
+  pruneLinks(db, horizon);
   pruneRenumberings(db, nowMs - RENUMBERING_LIFE_MS);
 }
 
@@ -141,7 +143,7 @@ function admitSegment(session: Session, entry: VerifiedSegment, reshapes: boolea
   const ahead = verdict && !reshapes ? names.under(verdict.definition) : names;
   const opaque =
     ahead.partial && !echo ? findOpaque(db, rebase.history, ahead, replica, body.transactions, calm()) : [];
-  const { origin, fresh } = admit(db, { ...header, hash }, body);
+  const { origin, fresh } = admit(db, { ...header, hash, seq }, body);
   return { echo, arrival: { replica, origin, seq, basis }, fresh, verdict, opaque };
 }
 

@@ -1,6 +1,6 @@
 import type { Cursor } from '../../protocol/cursor.ts';
 import { seedTops } from '../apply/history.ts';
-import { STREAM_TABLES } from '../replica/install.ts';
+import { STREAM_TABLES, streamTablesIn } from '../replica/install.ts';
 import { FORMAT, type State } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
 import type { Schema } from '../schema/schema.ts';
@@ -28,7 +28,8 @@ export function cutCheckpoint(db: Connection, schema: Schema, path: string): Cur
       'SELECT 1 FROM source._tidemark_outbox UNION ALL SELECT 1 FROM source._tidemark_log WHERE kind',
     );
     if (unsent || state.schema !== 'current' || state.partialSeq > 0 || state.migrating) return undefined;
-    for (const name of Object.keys(STREAM_TABLES)) file.exec(`INSERT INTO main.${name} SELECT * FROM source.${name}`);
+    for (const name of streamTablesIn(file, 'source'))
+      file.exec(`INSERT INTO main.${name} SELECT * FROM source.${name}`);
     const { store } = file.get('SELECT store FROM source._tidemark_store') as { store: string };
     cursor = { seq: state.seq, hash: state.hash };
     return { definition: JSON.parse(store), clock: state.sequencedClock };

@@ -1,7 +1,8 @@
 import { TidemarkError } from '../../protocol/errors.ts';
+import { ensureLinks } from '../apply/links.ts';
 import { Writer } from '../apply/writer.ts';
 import { effectOf } from '../capture/net.ts';
-import { createBookkeeping, STREAM_TABLES } from '../replica/install.ts';
+import { createBookkeeping, streamTablesIn } from '../replica/install.ts';
 import { requireFormat } from '../replica/state.ts';
 import { writeJournal } from '../schema/journal.ts';
 import { listObjects, type SchemaObject } from '../schema/objects.ts';
@@ -59,7 +60,8 @@ export class Restorer {
     const schema = readSchema(db, definition.settings, definition.members);
     requireWritable(db, schema);
     createBookkeeping(db, schema);
-    for (const name of Object.keys(STREAM_TABLES)) this.#copy('*', name, name);
+    for (const name of streamTablesIn(this.#file)) this.#copy('*', name, name);
+    ensureLinks(db);
 
     // Rows go through a table's triggers only if these keep something up to date, such as a full-text index.
     const kept = new Set(schema.triggers.filter((trigger) => trigger.keeps).map((trigger) => trigger.on));

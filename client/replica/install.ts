@@ -3,6 +3,7 @@ import type { Cursor } from '../../protocol/cursor.ts';
 import { ZERO_HASH } from '../../protocol/ids.ts';
 import { HISTORY_TABLES } from '../apply/history.ts';
 import { LEDGER_TABLES } from '../apply/ledger.ts';
+import { LINK_TABLES } from '../apply/links.ts';
 import { PENDING_TABLES } from '../apply/pending.ts';
 import { RENUMBERING_INDEXES, RENUMBERING_TABLES } from '../apply/renumberings.ts';
 import { STAGING_TABLES } from '../apply/staging.ts';
@@ -20,8 +21,20 @@ import type { Member } from '../stream/index.ts';
 import { addMembers, membershipOf, STATE_TABLES, writeEnrolled, writeState } from './state.ts';
 
 /** The tables that are a function of the stream, and so travel in checkpoints. */
-export const STREAM_TABLES = { ...HISTORY_TABLES, ...LEDGER_TABLES, ...CONFLICT_TABLES, ...STAGING_TABLES };
+export const STREAM_TABLES = {
+  ...HISTORY_TABLES,
+  ...LEDGER_TABLES,
+  ...LINK_TABLES,
+  ...CONFLICT_TABLES,
+  ...STAGING_TABLES,
+};
 const LOCAL_TABLES = { ...STATE_TABLES, ...OUTBOX_TABLES, ...PENDING_TABLES, ...RENUMBERING_TABLES };
+
+/** Those of them that a replica or checkpoint has. One of an earlier release lacks the links. */
+export function streamTablesIn(db: Connection, database = 'main'): string[] {
+  const has = (name: string) => db.get(`SELECT 1 FROM ${database}.sqlite_master WHERE name = ?`, [name]);
+  return Object.keys(STREAM_TABLES).filter((name) => !(name in LINK_TABLES) || has(name));
+}
 
 function widthOf({ tables }: Schema): number {
   return Math.max(1, ...tables.map((table) => table.columns.length));

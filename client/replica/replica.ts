@@ -1,4 +1,5 @@
 import { TidemarkError } from '../../protocol/errors.ts';
+import { ensureLinks } from '../apply/links.ts';
 import { Pendings } from '../apply/pending.ts';
 import { Writer } from '../apply/writer.ts';
 import { LogReader } from '../capture/reader.ts';
@@ -148,6 +149,7 @@ export class Replica {
 
   #currentParts(): Parts {
     const { db } = this;
+    if (!this.#parts) ensureLinks(db);
     const layout = this.#currentLayout();
     if (this.#parts) return this.#parts;
     if (layout.changes.length > 0)
