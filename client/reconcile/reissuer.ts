@@ -163,6 +163,11 @@ export class Reissuer {
     return { tag: 0, captures: [], changes: carried, aside: reason };
   }
 
+  /** The number that a row of an old transaction has now. */
+  readonly numberOf = (table: Table, birth: Birth): bigint | undefined =>
+    this.#births.get(`${birth.localSeq}/${numberName(table, birth.number)}`)?.number ??
+    (this.#asides.has(birth.localSeq) ? undefined : this.#earlier(table, birth));
+
   push(sealable: Sealable): void {
     if (isPart(sealable)) this.flush();
     this.#queue.push(sealable);
@@ -196,9 +201,7 @@ export class Reissuer {
       (change) => !hasPlace(change) || change.stray?.after?.some((cell) => (cell ?? null) !== null),
     );
     if (homeless) return new Refusal(`A migration has left no place for some of its values in ${homeless.table.name}.`);
-    const numberOf = (table: Table, birth: Birth) =>
-      this.#births.get(`${birth.localSeq}/${numberName(table, birth.number)}`)?.number ??
-      (this.#asides.has(birth.localSeq) ? undefined : this.#earlier(table, birth));
+    const { numberOf } = this;
     const setting: Setting = {
       history: rebase.history,
       writer,
