@@ -1,6 +1,6 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { pruneConflicts } from '../conflicts/table.ts';
-import { applyBackfill } from '../migrate/backfill.ts';
+import { applyBackfill, type Run } from '../migrate/backfill.ts';
 import { judgeMigration, type Migration, type Verdict, withDetour } from '../migrate/migration.ts';
 import type { Session } from '../replica/session.ts';
 import { addMembers, schemaAilment, updateEnrolled } from '../replica/state.ts';
@@ -172,7 +172,7 @@ function applyMigration(
   if (!verdict) {
     const store = withDetour(first.store, migration);
     const session = store ? first.reopen(() => updateEnrolled(first.db, { store })) : first;
-    applyBackfill(session, store ? opened(session, entry).transactions[0] : transaction, arrival, first.store, true);
+    applyBackfill(session, runOf(session, entry), arrival, first.store, true);
     return session;
   }
   first.state.partialSeq ||= reshaper || verdict.definition.layout === first.names.layout ? 0 : arrival.seq - 1;
@@ -181,9 +181,13 @@ function applyMigration(
   );
   const session = reshaper?.before(adopted, verdict, migration, arrival) ?? adopted;
   // Its changes are in the new layout, which may only now have places for them.
-  const [placed] = opened(session, entry).transactions;
-  applyBackfill(session, placed, { ...arrival, relaxed: !verdict.additive }, first.store, false);
+  applyBackfill(session, runOf(session, entry), { ...arrival, relaxed: !verdict.additive }, first.store, false);
   return reshaper?.after(session, verdict, arrival) ?? session;
+}
+
+function runOf(session: Session, entry: VerifiedSegment): Run {
+  const [last] = opened(session, entry).transactions;
+  return { last, parts: () => [last].values() };
 }
 
 function applyPart(

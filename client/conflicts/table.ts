@@ -1,6 +1,6 @@
 import type { Loss, Plan } from '../apply/plan.ts';
 import type { Names } from '../schema/names.ts';
-import type { Table } from '../schema/table.ts';
+import { rowName, type Table } from '../schema/table.ts';
 import { isBackfill } from '../seal/clock.ts';
 import { decodeChanges, encodeChanges } from '../seal/codec.ts';
 import { withStray } from '../seal/place.ts';
@@ -84,12 +84,33 @@ export function lostChanges(db: Connection, conflict: ConflictRow, names: Names 
   return pairs.flatMap((change, i) => (i % 2 ? [] : [{ ...change, kept: pairs[i + 1].after as Row | null }]));
 }
 
+/** The history's mark for a row that a replica's migration changed, where another program may have done it. */
+export function doubtMark(origin: number, table: Table, row: Row): string {
+  return `d${origin}:${rowName(table, row)}`;
+}
+
+/** Adds changes to the conflict `place.id`, which the first of them open. It is retried like a transaction that was set aside. */
+export function addToGroup(db: Connection, place: Place, reason: string, lost: LostChange[]): void {
+  if (lost.length === 0) return;
+  if (!isKnownConflict(db, place.id)) {
+    const row = { ...place, kind: 'set-aside' as const, reason, otherOrigin: 0, clock: lost[0].clock, tag: 0 };
+    addConflict(db, row, lost, place.layout);
+    return;
+  }
+  const sql = `INSERT INTO _tidemark_conflict_part SELECT ? || '.' || count(*), ?, ? FROM _tidemark_conflict_part WHERE first = ?`;
+  db.run(sql, [place.id, place.id, encodeLost(lost, place.layout), place.id]);
+}
+
 export function addLosses(db: Connection, { id, seq, layout }: Place, losses: Loss[]): void {
   // An id goes by the change, so that a replica that lacks some of the tables gives the same ids.
   const counts: number[] = [];
   losses.forEach(({ kind, index, loser, winnerOrigin, table, before, after, kept }) => {
     // Nobody wrote what a migration tool did, so nobody misses it.
-    if (kind !== 'no-place' && isBackfill(loser.clock)) return;
+    const isDoubted = () =>
+      db.get('SELECT 1 FROM _tidemark_history WHERE mark = ?', [
+        doubtMark(loser.origin, table, (before ?? after) as Row),
+      ]);
+    if (kind !== 'no-place' && isBackfill(loser.clock) && !isDoubted()) return;
     counts[index] = (counts[index] ?? 0) + 1;
     const row = {
       ...loser,

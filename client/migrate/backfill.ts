@@ -1,171 +1,260 @@
 /**
  * Which of a migration's changes count. Every replica's tool makes much the same ones, and each must count once: a
  * migration that takes effect repeats part of an earlier one if its author was further behind, and a void one repeats
- * all, except for the rows that only its author had. This reads nothing but what the stream decides.
+ * all, except for the rows and values that only its author had. This reads nothing but what the stream decides.
  */
-import { addChange } from '../apply/counter.ts';
+import { cellsOf } from '../apply/history.ts';
 import type { Loss } from '../apply/plan.ts';
 import type { Arrival } from '../apply/rebase.ts';
-import { addLosses, isKnownConflict } from '../conflicts/table.ts';
+import { addLosses, addToGroup, doubtMark, isKnownConflict, type LostChange } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import type { Definition } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
-import { isLoose, rowName, type Table } from '../schema/table.ts';
-import { backfillClock } from '../seal/clock.ts';
+import { shapeOf } from '../schema/shape.ts';
+import { numberName, rowName, type Table } from '../schema/table.ts';
+import { backfillClock, isBackfill } from '../seal/clock.ts';
 import { hasPlace } from '../seal/place.ts';
-import { Birth, type Cells, type Change, type Transaction, transactionId } from '../seal/transaction.ts';
-import { type Row, same } from '../sqlite/value.ts';
+import { Birth, type Cells, type Change, isPart, type Transaction, transactionId } from '../seal/transaction.ts';
+import type { Row } from '../sqlite/value.ts';
+import { ColumnSet } from './column-set.ts';
 import { Counts } from './counts.ts';
+import { lacking, sideBySide, UNACCOUNTED, within } from './doubts.ts';
 import type { Migration } from './migration.ts';
-import { Twins } from './twins.ts';
+import { type Numbering, Repeats } from './repeats.ts';
 
-/** Applies a migration's changes. `before` is the store's definition as the migration found it. */
-export function applyBackfill(
-  session: Session,
-  transaction: Transaction,
-  arrival: Arrival,
-  before: Definition,
-  isVoid: boolean,
-): void {
-  if (transaction.migration?.ordinary) session.rebase.apply(transaction, arrival);
-  // It stands or falls by itself, whatever has become of the writes that its author made before it.
-  else new Backfill(session, { ...transaction, follows: [] }, arrival, before).apply(isVoid);
+/** A migration's transaction. `parts` gives all of it in order, one part in memory at a time. */
+export interface Run {
+  last: Transaction;
+  parts(): IteratorObject<Transaction>;
 }
 
-class Backfill {
+/** Applies a migration's changes. `before` is the store's definition as the migration found it. */
+export function applyBackfill(session: Session, run: Run, arrival: Arrival, before: Definition, isVoid: boolean): void {
+  const parts = run.last.migration?.ordinary
+    ? run.parts
+    : () => new Backfill(session, run, arrival, before, isVoid).parts();
+  if (isPart(run.last)) session.rebase.applyRun(parts, arrival, run.last);
+  else for (const whole of parts()) session.rebase.apply(whole, arrival);
+}
+
+class Backfill implements Numbering {
   readonly #session: Session;
-  readonly #transaction: Transaction;
+  readonly #run: Run;
   readonly #migration: Migration;
   readonly #arrival: Arrival;
   readonly #before: Definition;
+  readonly #isVoid: boolean;
+  readonly #firstLocalSeq: number;
   readonly #counts: Counts;
+  readonly #repeats: Repeats | undefined;
+  /** The columns that there were before the migration. */
+  readonly #old: ColumnSet;
+  readonly #doubted: ColumnSet;
+  /** The doubted and the unwatched columns. */
+  readonly #unsure: ColumnSet;
+  /** Of the part at hand. */
+  #localSeq = 0;
   readonly #losses: Loss[] = [];
+  readonly #unaccounted: LostChange[] = [];
 
-  constructor(session: Session, transaction: Transaction, arrival: Arrival, before: Definition) {
+  constructor(session: Session, run: Run, arrival: Arrival, before: Definition, isVoid: boolean) {
+    const { names, rebase } = session;
+    const migration = run.last.migration as Migration;
+    const { from, to, format, doubted, unwatched = {} } = migration;
     this.#session = session;
-    this.#transaction = transaction;
-    this.#migration = transaction.migration as Migration;
+    this.#run = run;
+    this.#migration = migration;
     this.#arrival = arrival;
     this.#before = before;
-    const { from, to } = this.#migration;
-    this.#counts = new Counts(session.rebase.history, arrival, generationOf(from.journal), generationOf(to.journal));
+    this.#isVoid = isVoid;
+    this.#firstLocalSeq = run.last.localSeq - (run.last.part ?? 0);
+    this.#counts = new Counts(rebase.history, migration, arrival.basis);
+    const all = () => run.parts().flatMap(({ changes }) => changes);
+    if (isVoid || generationOf(from.journal) < generationOf(before.journal))
+      this.#repeats = new Repeats(session, before, this.#counts, this, all);
+    const old = [...shapeOf(from)].map(([table, { columns }]): [string, string[]] => [table, [...columns.keys()]]);
+    this.#old = new ColumnSet(names, from.layout, old);
+    this.#doubted = new ColumnSet(names, format ? to.layout : names.layout, Object.entries(doubted));
+    this.#unsure = new ColumnSet(names, to.layout, format ? [doubted, unwatched].flatMap(Object.entries) : []);
   }
 
-  apply(isVoid: boolean): void {
-    const { db, rebase, names } = this.#session;
-    const { seq, origin, basis } = this.#arrival;
-    const { from, to, doubted } = this.#migration;
-    const all = this.#transaction.changes.filter((change) => !this.#usesLostRow(change));
-    const repeats = isVoid || generationOf(from.journal) < generationOf(this.#before.journal);
-    const clock = backfillClock(generationOf(to.journal));
-    const changes = (repeats ? this.#withoutRepeats(all) : all).flatMap((change, index) => {
-      if (!hasPlace(change)) return isVoid ? [] : change;
-      const columns = Object.hasOwn(doubted, change.table.name) ? doubted[change.table.name] : undefined;
-      if (!isVoid || this.#isAuthorsAlone(change)) return columns ? change : { ...change, clock };
-      this.#eachCount(change, (...count) => this.#counts.split(...count));
-      return columns ? this.#salvage(change, columns, index) : [];
-    });
-    if (!rebase.apply({ ...this.#transaction, changes }, this.#arrival).refusal)
-      for (const change of changes) this.#eachCount(change, (...count) => this.#counts.add(...count));
-    addLosses(db, { id: `backfill-${seq}`, seq, origin, basis, layout: names.layout }, this.#losses);
+  /** Each part as it is to be applied. What follows from that is noted when the next is asked for. */
+  *parts(): Generator<Transaction> {
+    const { db, names } = this.#session;
+    const { seq, origin, basis, replica } = this.#arrival;
+    const place = { seq, origin, basis, layout: names.layout };
+    for (const transaction of this.#run.parts()) {
+      const { localSeq, part } = transaction;
+      this.#localSeq = localSeq;
+      const changes = this.#choose(transaction.changes);
+      // It stands or falls by itself, whatever has become of the writes that its author made before it.
+      yield { ...transaction, follows: [], changes };
+      if (!isKnownConflict(db, transactionId(replica, localSeq)))
+        for (const change of changes) this.#eachCount(change, (...count) => this.#counts.add(this.#arrival, ...count));
+      addLosses(db, { ...place, id: part ? `backfill-${seq}-${part}` : `backfill-${seq}` }, this.#losses.splice(0));
+      const id = `${transactionId(replica, this.#firstLocalSeq)}:unsure`;
+      addToGroup(db, { ...place, id, basis: seq }, UNACCOUNTED, this.#takeUnaccounted());
+    }
+  }
+
+  resolve = (table: Table, cells: Cells): Row =>
+    cells.map((cell, i) =>
+      cell instanceof Birth ? cell.valueFor(this.#finalNumber(table, i, cell) ?? cell.number) : cell,
+    );
+
+  equate(table: Table, written: bigint, number: bigint): void {
+    const { origin, seq } = this.#arrival;
+    this.#session.rebase.history.setFinalNumber(origin, this.#localSeq, table, written, number, seq);
+  }
+
+  #choose(written: Change[]): Change[] {
+    const repeats = this.#repeats;
+    const { usable = [], orphaned = [] } = Object.groupBy(written, (change) =>
+      this.#usesLostRow(change) ? 'orphaned' : 'usable',
+    );
+    if (repeats) this.#session.rebase.rewindAll();
+    const left = repeats ? usable.flatMap((change) => repeats.rest(change)) : usable;
+    for (const change of [...orphaned, ...(repeats?.lookalikes.splice(0) ?? [])].flatMap(sideBySide))
+      for (const unsure of within(this.#unsure, change)) this.#unaccounted.push({ ...unsure, kept: null });
+    return left.flatMap((change, index) =>
+      this.#isVoid && !this.#isAuthorsAlone(change) ? this.#voided(change, index) : this.#standing(change),
+    );
+  }
+
+  #standing(change: Change): Change {
+    const { table, before, after, assigned } = change;
+    if (!hasPlace(change) || this.#doubted.hasTable(table.name)) return change;
+    // If it may be another program's write, it must not give way to a concurrent one in silence.
+    if (!assigned && within(this.#unsure, change).some((unsure) => within(this.#old, unsure).length > 0)) {
+      const mark = doubtMark(this.#arrival.origin, table, this.resolve(table, (before ?? after) as Cells));
+      this.#session.rebase.history.touch(mark, { ...this.#arrival, contested: false });
+    }
+    return { ...change, clock: backfillClock(generationOf(this.#migration.to.journal)) };
+  }
+
+  /** What counts of a change although its migration is void. */
+  #voided(change: Change, index: number): Change[] {
+    this.#eachCount(change, (...count) => this.#counts.split(this.#arrival, ...count));
+    const redone = this.#migration.format ? this.#overOwnEdit(change) : undefined;
+    const after = change.after?.map((cell, i) => (redone?.after?.[i] === undefined ? cell : undefined)) ?? null;
+    const standing = redone ? [redone] : [];
+    for (const rest of sideBySide({ ...change, after })) {
+      const doubted = hasPlace(rest) && this.#doubted.hasTable(rest.table.name);
+      // Another process is known to have written, so an insert is more likely its than the tool's.
+      if (doubted && !rest.before) return [change];
+      if (doubted) this.#salvage(rest, index);
+      const unsure = within(this.#unsure, rest).flatMap((one) => (doubted ? this.#undoubted(one) : one));
+      for (const one of unsure) this.#unaccounted.push(...lacking(this.#session, this, one));
+    }
+    return standing;
+  }
+
+  /** What {@link #salvage} leaves out. */
+  #undoubted(change: Change): Change[] {
+    const { table, after } = change;
+    if (!after) return [];
+    const rest = after.map((cell, i) => (this.#doubted.has(table.name, table.columns[i].name) ? undefined : cell));
+    return [{ ...change, after: rest }];
   }
 
   #usesLostRow({ before, after }: Change): boolean {
     const isLost = (cell: Cells[number]) =>
-      cell instanceof Birth && isKnownConflict(this.#session.db, transactionId(this.#arrival.replica, cell.localSeq));
+      cell instanceof Birth &&
+      cell.localSeq < this.#firstLocalSeq &&
+      isKnownConflict(this.#session.db, transactionId(this.#arrival.replica, cell.localSeq));
     return !!(before?.some(isLost) || after?.some(isLost));
   }
 
-  /** The changes, less what earlier runs have done: an insert with a twin is an update, and no count is made again. */
-  #withoutRepeats(changes: Change[]): Change[] {
-    const { rebase } = this.#session;
-    const { localSeq } = this.#transaction;
-    const { origin, seq } = this.#arrival;
-    rebase.rewindAll();
-    const twins = new Twins(this.#session, this.#before);
-    return changes.flatMap((change) => {
-      const { table, before, after, assigned } = change;
-      if (!hasPlace(change) || !after) return change;
-      if (before) return this.#uncounted(change);
-      const row = this.#resolve(table, after);
-      const twin = twins.find(table, row, assigned);
-      if (!twin) return change;
-      if (isLoose(table, twin)) return [];
-      // What its author has written since names the row by this birth.
-      const [written, number] = [row, twin].map((one) => one[table.key[0]] as bigint);
-      if (assigned) rebase.history.setFinalNumber(origin, localSeq, table, written, number, seq);
-      const isNews = (i: number) => !table.key.includes(i) && !table.columns[i].volatile && !same(row[i], twin[i]);
-      return this.#uncounted({
-        ...change,
-        assigned: false,
-        before: twin.map((value, i) => (table.columns[i].counter ? 0n : value)),
-        after: after.map((cell, i) => (table.columns[i].counter || isNews(i) ? cell : undefined)),
-      });
-    });
-  }
-
-  /** An update whose counters start from what its migrations have added already; none if that leaves nothing to do. */
-  #uncounted(change: Change): Change[] {
-    const { table, stray } = change;
-    const [before, after] = [change.before, change.after].map((cells) => [...(cells as Cells)]);
-    const row = rowName(table, this.#resolve(table, before));
-    table.columns.forEach(({ counter, name }, i) => {
-      if (counter && after[i] !== undefined) {
-        const made = this.#counts.made(row, name);
-        if (made) before[i] = addChange(before[i] ?? 0n, 0n, made);
-        if (same(before[i], after[i])) after[i] = undefined;
-      }
-      if (!table.key.includes(i) && !(counter && after[i] !== undefined)) before[i] = undefined;
-    });
-    return stray || after.some((cell) => cell !== undefined) ? [{ ...change, before, after }] : [];
+  /** The history of the row that an update is of. */
+  #historyOf(change: Change) {
+    const { table, before, after } = change;
+    if (!before || !after || !hasPlace(change)) return undefined;
+    return this.#session.rebase.history.get(rowName(table, this.resolve(table, before)));
   }
 
   /** True for an update of a row that its author inserted, and that the migration which took effect had not seen. */
-  #isAuthorsAlone({ table, before, after }: Change): boolean {
-    if (!before || !after) return false;
-    const history = this.#session.rebase.history.get(rowName(table, this.#resolve(table, before)));
+  #isAuthorsAlone(change: Change): boolean {
+    const history = this.#historyOf(change);
     return history?.bornOrigin === this.#arrival.origin && history.bornSeq > (this.#before.basis ?? 0);
   }
 
-  /** A void change that may be another process's write. An insert stands, and what else the store lacks is a conflict. */
-  #salvage(change: Change, columns: string[], index: number): Change[] {
+  /**
+   * The migration that took effect had not seen its author's edit of this row. What the tool made of the edited values
+   * stands in their place, with their clock. So do the row's new columns, if nothing says that they are made of stale values.
+   */
+  #overOwnEdit(change: Change): Change | undefined {
+    const { origin, basis } = this.#arrival;
+    const writes = cellsOf(this.#historyOf(change)).filter(([, clock]) => !isBackfill(clock));
+    const own = writes.filter(([, , by, seq]) => by === origin && seq > (this.#before.basis ?? 0));
+    if (own.length === 0) return undefined;
+    const { table, before, after } = change as Change & Record<'before' | 'after', Cells>;
+    const written = table.columns.filter(({ counter }, i) => !counter && after[i] !== undefined);
+    const edited = written.filter(({ name }) => own.some(([column]) => column === name));
+    const others = written.filter((column) => !edited.includes(column));
+    const isFresh =
+      !writes.some(([, , by, seq]) => by !== origin && seq > basis) &&
+      !others.some(({ name }) => this.#old.has(table.name, name));
+    // Other rows may name the store's value of a unique column or a foreign key, which the tool can have drawn at random.
+    const taken = [...edited, ...others.filter(({ watched }) => isFresh && !watched)];
+    if (taken.length === 0) return undefined;
+    return {
+      ...change,
+      clock: Math.max(...own.map(([, clock]) => clock)),
+      before: before.map((cell, i) => (table.key.includes(i) ? cell : undefined)),
+      after: after.map((cell, i) => (taken.includes(table.columns[i]) ? cell : undefined)),
+      stray: undefined,
+    };
+  }
+
+  /** What the store lacks of a doubted update or delete is a conflict of its own. */
+  #salvage(change: Change, index: number): void {
     const { table, clock } = change;
-    if (!change.before) return [change];
-    const before = this.#resolve(table, change.before);
-    const rows = this.#session.writer.rows(table);
-    const loose = isLoose(table, before);
-    const current = loose ? (rows.findLoose(before) === undefined ? undefined : before) : rows.read(before);
-    const after =
-      change.after &&
-      this.#resolve(table, change.after).map((value, i) => {
-        const { counter, name } = table.columns[i];
-        return columns.includes(name) && (counter || !same(value, current?.[i])) ? value : undefined;
-      });
     const loser = { origin: this.#arrival.origin, clock };
-    if (after ? after.some((value) => value !== undefined) : current)
-      this.#losses.push({ kind: 'no-place', index, loser, winnerOrigin: 0, table, before, after, kept: null });
-    return [];
+    for (const doubted of change.after ? within(this.#doubted, change) : [change]) {
+      for (const lost of lacking(this.#session, this, doubted)) {
+        const [before, after] = [lost.before, lost.after].map((cells) => cells && this.resolve(table, cells));
+        this.#losses.push({ kind: 'no-place', index, loser, winnerOrigin: 0, table, before, after, kept: null });
+      }
+    }
+  }
+
+  /** Rows that are in the store get their numbers. The others keep their births, for a retry to number. */
+  #takeUnaccounted(): LostChange[] {
+    const { db, rebase } = this.#session;
+    const lost = this.#unaccounted.splice(0);
+    const settle = (table: Table, cells: Cells | null) =>
+      cells?.map((cell, i) => {
+        if (!(cell instanceof Birth)) return cell;
+        const number = this.#finalNumber(table, i, cell);
+        if (cell.localSeq >= this.#firstLocalSeq && (number === undefined || number === -cell.number))
+          return new Birth(this.#firstLocalSeq, cell.number, cell.form);
+        const isAside = isKnownConflict(db, transactionId(this.#arrival.replica, cell.localSeq));
+        return isAside ? cell : cell.valueFor(number ?? cell.number);
+      }) ?? null;
+    for (const { table, after, assigned } of lost) {
+      if (!assigned || !hasPlace({ table })) continue;
+      // Its author's later edits would take another run's row of this number for it, so they get one that no row has.
+      const written = after?.[table.key[0]] as bigint;
+      if (isBackfill(rebase.history.get(numberName(table, written))?.bornClock ?? 0))
+        this.equate(table, written, -written);
+    }
+    return lost.map((one) => ({ ...one, before: settle(one.table, one.before), after: settle(one.table, one.after) }));
   }
 
   #eachCount(change: Change, use: (row: string, column: string, was: unknown, now: unknown) => void): void {
     const { table, before, after, assigned } = change;
     if (!after || !hasPlace(change)) return;
     const key = table.key[0];
-    const born = assigned && after.with(key, new Birth(this.#transaction.localSeq, after[key] as bigint, 'bigint'));
+    const born = assigned && after.with(key, new Birth(this.#localSeq, after[key] as bigint, 'bigint'));
     table.columns.forEach(({ counter, name }, i) => {
       if (counter && after[i] !== undefined)
-        use(rowName(table, this.#resolve(table, before ?? (born || after))), name, before?.[i] ?? 0n, after[i]);
+        use(rowName(table, this.resolve(table, before ?? (born || after))), name, before?.[i] ?? 0n, after[i]);
     });
   }
 
-  #resolve(table: Table, cells: Cells): Row {
-    const { history } = this.#session.rebase;
-    return cells.map((cell, i) => {
-      if (!(cell instanceof Birth)) return cell;
-      const root = table.columns[i].numbers as Table;
-      return cell.valueFor(
-        history.finalNumber(this.#arrival.origin, cell.localSeq, root, cell.number)?.number ?? cell.number,
-      );
-    });
+  #finalNumber(table: Table, column: number, { localSeq, number }: Birth): bigint | undefined {
+    const root = table.columns[column].numbers;
+    if (!root) return undefined;
+    return this.#session.rebase.history.finalNumber(this.#arrival.origin, localSeq, root, number)?.number;
   }
 }

@@ -5,6 +5,8 @@
 import { addToTotal, amountOf, type Total } from '../apply/counter.ts';
 import { type CellWrite, cellsOf, type History } from '../apply/history.ts';
 import type { Arrival } from '../apply/rebase.ts';
+import { generationOf } from '../schema/journal.ts';
+import type { Migration } from './migration.ts';
 
 /** Starts the history's mark for a row's counts. Each is a cell with a generation in place of its clock. */
 export const COUNTED = 'm';
@@ -12,26 +14,31 @@ export const COUNTED = 'm';
 /** The counts as one run of a tool sees them. It took the journal from the generation `from` to `to`. */
 export class Counts {
   readonly #history: History;
-  readonly #arrival: Arrival;
   readonly #from: number;
   readonly #to: number;
+  /** Without a journal, only a count that came after this `seq` can be the same migration's. */
+  readonly #basis: number;
 
-  constructor(history: History, arrival: Arrival, from: number, to: number) {
+  constructor(history: History, { from, to, format }: Migration, basis: number) {
     this.#history = history;
-    this.#arrival = arrival;
-    this.#from = from;
-    this.#to = to;
+    this.#from = generationOf(from.journal);
+    this.#to = generationOf(to.journal);
+    this.#basis = format ? basis : Infinity;
   }
 
-  /** What the migrations of this run have added already. */
-  made(row: string, column: string): bigint | number {
-    const within = this.#cells(row).filter(([name, end]) => name === column && end > this.#from && end <= this.#to);
+  /** What the migrations of this run have added already, to a counter that it changes from `was` to `now`. */
+  made(row: string, column: string, was: unknown, now: unknown): bigint | number {
+    const cells = this.#cells(row).filter(([name]) => name === column);
+    if (this.#from === this.#to) {
+      const total = addToTotal(undefined, was, now);
+      return amountOf(cells.find((cell) => cell[3] > this.#basis && cell[4] === total)?.[4]);
+    }
+    const within = cells.filter(([, end]) => end > this.#from && end <= this.#to);
     return amountOf(within.reduce<Total | undefined>((sum, cell) => addToTotal(sum, 0n, amountOf(cell[4])), undefined));
   }
 
   /** Notes that this run has changed a counter from `was` to `now`. */
-  add(row: string, column: string, was: unknown, now: unknown, generation = this.#to): void {
-    const { seq, origin } = this.#arrival;
+  add({ seq, origin }: Arrival, row: string, column: string, was: unknown, now: unknown, generation = this.#to): void {
     const total = addToTotal(undefined, was, now);
     if (total === undefined || Number(total) === 0) return;
     const cells: CellWrite[] = [...this.#cells(row), [column, generation, origin, seq, total]];
@@ -39,11 +46,11 @@ export class Counts {
   }
 
   /** A void run adds nothing, but it tells how much of a longer run's sum belongs to its own migrations. */
-  split(row: string, column: string, was: unknown, now: unknown): void {
+  split(arrival: Arrival, row: string, column: string, was: unknown, now: unknown): void {
     const ends = this.#cells(row).flatMap(([name, end]) => (name === column && end >= this.#to ? end : []));
     if (ends.length === 0 || ends.includes(this.#to)) return;
-    this.add(row, column, was, now);
-    this.add(row, column, now, was, Math.min(...ends));
+    this.add(arrival, row, column, was, now);
+    this.add(arrival, row, column, now, was, Math.min(...ends));
   }
 
   #cells(row: string): CellWrite[] {

@@ -142,6 +142,7 @@ function finish(
     bystanders: effects,
     skips: isUntouched,
     doubts: (old) => old !== undefined && (run.external ? witnessed : run.hadCompany() && watchedAs(old) !== old.name),
+    misses: (old) => run.external || (old === undefined && run.hadCompany()),
   });
 }
 

@@ -30,6 +30,13 @@ export interface Migration {
   seen: Record<string, string[]>;
   /** By table, the columns in which its changes may include other processes' writes that capture missed. */
   doubted: Record<string, string[]>;
+  /** As `doubted`, where nothing shows that anyone but the tool wrote, and nothing rules it out. */
+  unwatched?: Record<string, string[]>;
+  /**
+   * The version of its segments. Only with 2 can it travel in parts, keep its unwatched changes as conflicts, and
+   * backfill its author's edits when void. One that has none is applied as it always was, so that the stream's state stays.
+   */
+  format?: 2;
 }
 
 export interface Verdict {
@@ -51,9 +58,9 @@ export function judgeMigration(current: Definition, migration: Migration, seq: n
 }
 
 /** Applying must not fail half way, so what it reads is looked at first. */
-function requireWhole({ renames, replaced, seen, doubted }: Migration): void {
+function requireWhole({ renames, replaced, seen, doubted, unwatched = {} }: Migration): void {
   const names = renames.map(({ table, column = '', to }) => [table, column, to]);
-  const lists = [replaced, ...names, ...Object.values(seen), ...Object.values(doubted)];
+  const lists: unknown[][] = [replaced, ...names, ...[seen, doubted, unwatched].flatMap(Object.values)];
   if (!lists.every((list) => list.every((name) => typeof name === 'string'))) throw new TypeError('A name is no text.');
 }
 

@@ -41,7 +41,7 @@ export function plainColumn({ name, type, defaultSql, volatile }: Table['columns
   return `${quote(name)} ${/^any$/i.test(declared) ? '' : declared}${defaultSql === null || volatile ? '' : ` DEFAULT (${defaultSql})`}`;
 }
 
-export interface Patch extends Pick<Migration, 'replaced' | 'seen' | 'doubted'> {
+export interface Patch extends Required<Pick<Migration, 'replaced' | 'seen' | 'doubted' | 'unwatched'>> {
   captures: Captured[];
 }
 
@@ -55,6 +55,8 @@ export interface PatchOptions {
   bystanders?: Effect[];
   /** True if writes to a table may have escaped capture. Without one: writes to the new tables and columns. */
   doubts?(old?: Table): boolean;
+  /** As `doubts`, where there need not have been any. */
+  misses?(old?: Table): boolean;
 }
 
 /** How the rows differ between `main`, in the old schema, and `live`, in the new one. */
@@ -62,9 +64,9 @@ export function findPatch(
   db: Connection,
   before: Schema,
   after: Schema,
-  { renames, ordinary, atMs, skips, bystanders = [], doubts }: PatchOptions,
+  { renames, ordinary, atMs, skips, bystanders = [], doubts, misses }: PatchOptions,
 ): Patch {
-  const patch: Patch = { captures: [], replaced: [], seen: {}, doubted: {} };
+  const patch: Patch = { captures: [], replaced: [], seen: {}, doubted: {}, unwatched: {} };
   const add = (effect: Effect, assigned: boolean) => {
     const { table } = effect;
     const slim = (row: Effect['before']) =>
@@ -78,8 +80,14 @@ export function findPatch(
     });
   };
   const doubt = (table: Table, isOld: (column: number) => boolean, old?: Table) => {
-    const columns = table.columns.filter((_, i) => doubts?.(isOld(i) ? old : undefined));
-    if (columns.length > 0) patch.doubted[table.name] = columns.map(({ name }) => name);
+    for (const [list, test] of [
+      [patch.doubted, doubts],
+      [patch.unwatched, misses],
+    ] as const) {
+      const columns = table.columns.filter((_, i) => test?.(isOld(i) ? old : undefined));
+      if (columns.length > 0) list[table.name] = columns.map(({ name }) => name);
+      else delete list[table.name];
+    }
   };
   const written = Map.groupBy(bystanders, ({ table }) => table.id);
   const fresh = new Set(after.tables);

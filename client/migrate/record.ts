@@ -19,7 +19,7 @@ import { findPatch, type PatchOptions } from './patch.ts';
 import { findRenames, renameSettings } from './renames.ts';
 import type { Alteration } from './statements.ts';
 
-export interface Recording extends Pick<PatchOptions, 'ordinary' | 'skips' | 'bystanders' | 'doubts'> {
+export interface Recording extends Pick<PatchOptions, 'ordinary' | 'skips' | 'bystanders' | 'doubts' | 'misses'> {
   /** The engine's connection, which holds the write lock. */
   db: Connection;
   state: State;
@@ -65,14 +65,20 @@ export function recordChange(recording: Recording): boolean {
     table: session.schema.byId.get(capture.table.id) as Table,
     atMs: session.nowMs,
   }));
-  const { replaced, seen, doubted } = patch;
+  const { replaced, seen, doubted, unwatched } = patch;
+  // A release that reads only the first format can follow a migration that has no backfill.
+  const newer = !ordinary && captures.length > 0 ? { unwatched, format: 2 as const } : {};
   const { store } = readEnrolled(db) as Enrolled;
   const waits = hasMigration(session) || (state.schema !== 'current' && !isAdditive(shapeOf(store), shapeOf(to)));
   state.schema = changed || waits ? 'migrated' : 'current';
   const bare = (definition: Definition) => ({ ...definition, lineage: [] });
   if (changed)
     session.seal([
-      { tag: 0, captures, migration: { from: bare(from), to: bare(to), renames, ordinary, replaced, seen, doubted } },
+      {
+        tag: 0,
+        captures,
+        migration: { from: bare(from), to: bare(to), renames, ordinary, replaced, seen, doubted, ...newer },
+      },
     ]);
   else if (captures.length > 0) session.seal([{ tag: 0, captures }]);
   return changed;

@@ -3,19 +3,22 @@ import type { Session } from '../replica/session.ts';
 import type { Definition } from '../schema/definition.ts';
 import { shapeOf } from '../schema/shape.ts';
 import { isLoose, type Table } from '../schema/table.ts';
+import type { Cells, Change } from '../seal/transaction.ts';
 import { exactText, foldCase, type Row } from '../sqlite/value.ts';
 
 /** Finds the rows that an earlier run of a migration has inserted in place of this run's. Each is found once. */
 export class Twins {
   readonly #session: Session;
   readonly #earlier: Definition;
+  readonly #changes: () => Iterable<Change>;
   /** By table, how to tell its rows' content, and the rows by that. */
   readonly #tables = new Map<Table, { content(row: Row): string; rows: Map<string, Row[]> }>();
 
-  /** `earlier` is the store's definition after the earlier run. */
-  constructor(session: Session, earlier: Definition) {
+  /** `earlier` is the store's definition after the earlier run, and `changes` gives all of this run's. */
+  constructor(session: Session, earlier: Definition, changes: () => Iterable<Change>) {
     this.#session = session;
     this.#earlier = earlier;
+    this.#changes = changes;
   }
 
   /** `assigned` says that SQLite chose the row's number. */
@@ -33,7 +36,17 @@ export class Twins {
       isShared(name, i) && !counter && !volatile && !table.key.includes(i) ? i : [],
     );
     const content = (row: Row) => exactText(compared.map((i) => row[i] ?? null));
-    const rows = Map.groupBy(new ViewReader(this.#session.db, table, viewOf('main', table)).rows(), content);
+    // Only the rows that can be twins are held. A number that a row refers to is not final until its own row is found.
+    const plain = compared.filter((i) => !table.columns[i].numbers);
+    const likeness = (cells: Cells) => exactText(plain.map((i) => (cells as Row)[i] ?? null));
+    const wanted = new Set<string>();
+    for (const change of this.#changes())
+      if (change.table === table && !change.before) wanted.add(likeness(change.after as Cells));
+    const all = new ViewReader(this.#session.db, table, viewOf('main', table)).rows();
+    const rows = Map.groupBy(
+      all.filter((row) => wanted.has(likeness(row))),
+      content,
+    );
     this.#tables.set(table, { content, rows });
     return { content, rows };
   }

@@ -3,6 +3,7 @@ import { findOrigin, type Origin } from '../apply/ledger.ts';
 import { numberedIn } from '../apply/merge.ts';
 import { covers } from '../capture/trail.ts';
 import { isKnownConflict } from '../conflicts/table.ts';
+import { UNACCOUNTED, unaccounted } from '../migrate/doubts.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, numberName, type Table } from '../schema/table.ts';
 import { listOutbox, outboxHash } from '../seal/outbox.ts';
@@ -138,6 +139,11 @@ export class Inheritance {
       if (!migration) reissuer.reissue(transaction, basis, sent.length > 0 ? undefined : keepsakes, doubt, extra);
       else if (migration.ordinary)
         reissuer.reissue({ ...transaction, migration: undefined }, basis, keepsakes, doubt, extra);
+      else {
+        const lost = unaccounted(session, transaction, basis, reissuer.numberOf);
+        const whole = { ...transaction, changes: lost, part: undefined, more: undefined };
+        if (lost.length > 0) reissuer.reissue(whole, basis, undefined, UNACCOUNTED, extra);
+      }
     }
     reissuer.flush();
   }

@@ -7,6 +7,8 @@ import { hasPlace, isWhole, place, placementOf } from './place.ts';
 import type { Cells, Change, Rare, Transaction } from './transaction.ts';
 
 const VERSION = 1;
+/** A migration can ask for this one. See its `format`. */
+const NEWEST_VERSION = 2;
 
 const Flag = { before: 1, after: 2, assigned: 4, own: 8 } as const;
 const FLAG_BITS = 4;
@@ -59,7 +61,7 @@ export function encodeBody({ replica, layout, transactions }: Body): Uint8Array 
     return head;
   });
   return encode([
-    VERSION,
+    transactions[0]?.migration?.format ?? VERSION,
     replica,
     heads,
     packChanges(
@@ -147,10 +149,13 @@ function reading<Fields, T>(bytes: Uint8Array, read: (fields: Fields) => T): T {
   try {
     // Nothing in a body can count more items than the body has bytes.
     const [version, ...fields] = decode(bytes, { maxArrayLength: bytes.length, maxMapLength: 0 }) as unknown[];
-    if (typeof version === 'number' && version > VERSION) {
-      throw new TidemarkError('newer-format', `A segment has format ${version}; this release reads up to ${VERSION}.`);
+    if (typeof version === 'number' && version > NEWEST_VERSION) {
+      throw new TidemarkError(
+        'newer-format',
+        `A segment has format ${version}; this release reads up to ${NEWEST_VERSION}.`,
+      );
     }
-    if (version !== VERSION) throw new RangeError('it has no version');
+    if (version !== VERSION && version !== NEWEST_VERSION) throw new RangeError('it has no version');
     return read(fields as Fields);
   } catch (error) {
     if (error instanceof TidemarkError) throw error;

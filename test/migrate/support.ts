@@ -1,3 +1,4 @@
+import { copyFileSync, rmSync } from 'node:fs';
 import { expect } from 'vitest';
 import { converge, dump, useCluster } from '../support/cluster.ts';
 import { MemoryRelay } from '../support/memory-relay.ts';
@@ -45,3 +46,29 @@ export function rebuild(table, columns, select = '*') {
 
 /** The values that the open conflicts keep. */
 export const lost = (peer) => peer.store.conflicts().flatMap(({ changes }) => changes.map((change) => change.lost));
+
+/** What can happen to `b` so that its chain cannot carry its next writes. `a` is the owner. */
+export const mishapsOn = (cluster) => ({
+  async 'was away past the retention'(a, b) {
+    cluster.relay.policy.retentionMs = 0;
+    for (let round = 0; round < 2; round++) {
+      a.exec(`UPDATE note SET hits = hits + ${round ? -1 : 1} WHERE id = 2`);
+      await a.sync();
+      await a.store.checkpoint();
+      await a.sync();
+    }
+    cluster.relay.policy.retentionMs = 2 ** 40;
+    expect(a.store.status().cursor).toBeGreaterThan(b.store.status().cursor);
+  },
+  async 'was restored from a backup'(_, b) {
+    await b.close();
+    copyFileSync(b.path, `${b.path}.backup`);
+    await b.reopen();
+    for (const by of [1, -1]) b.exec(`UPDATE note SET hits = hits + ${by} WHERE id = 2`);
+    await b.store.sync();
+    await b.close();
+    copyFileSync(`${b.path}.backup`, b.path);
+    rmSync(`${b.path}-wal`, { force: true });
+    await b.reopen();
+  },
+});

@@ -1,10 +1,10 @@
 // Replicas that migrate at different times.
-import { copyFileSync, rmSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { converge, later } from '../support/cluster.ts';
-import { lost, migrate, NOTES, pending, useMemoryCluster } from './support.ts';
+import { lost, migrate, mishapsOn, NOTES, pending, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
+const mishaps = mishapsOn(cluster);
 const STEPS = [
   `ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = length(text), hits = hits + 10;
   CREATE TABLE tag(name TEXT PRIMARY KEY); INSERT INTO tag VALUES ('seed'); INSERT INTO note(text) VALUES ('welcome')`,
@@ -240,31 +240,6 @@ test('a conflict that was open before a rename can be retried after it', async (
   expect(lost(a)).toEqual([]);
 });
 
-const mishaps = {
-  async 'was away past the retention'(a, b) {
-    cluster.relay.policy.retentionMs = 0;
-    for (let round = 0; round < 2; round++) {
-      a.exec(`UPDATE note SET hits = hits + ${round ? -1 : 1} WHERE id = 2`);
-      await a.sync();
-      await a.store.checkpoint();
-      await a.sync();
-    }
-    cluster.relay.policy.retentionMs = 2 ** 40;
-    expect(a.store.status().cursor).toBeGreaterThan(b.store.status().cursor);
-  },
-  async 'was restored from a backup'(_, b) {
-    await b.close();
-    copyFileSync(b.path, `${b.path}.backup`);
-    await b.reopen();
-    for (const by of [1, -1]) b.exec(`UPDATE note SET hits = hits + ${by} WHERE id = 2`);
-    await b.store.sync();
-    await b.close();
-    copyFileSync(`${b.path}.backup`, b.path);
-    rmSync(`${b.path}-wal`, { force: true });
-    await b.reopen();
-  },
-};
-
 test.each(
   Object.keys(mishaps).flatMap((name) => [
     [name, 'first'],
@@ -290,4 +265,45 @@ test.each(
   ]);
   expect(a.rows('SELECT hits FROM note WHERE id < 3').flat()).toEqual([112, 110]);
   expect(lost(a)).toEqual([]);
+});
+
+test('an edit that the first migration had not seen gets its backfill when its own replica migrates', async () => {
+  const [a, b] = await cluster.notes();
+  const steps = [
+    'ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = length(text), text = upper(text), hits = hits + 10',
+    "UPDATE note SET text = text || '!'",
+  ];
+  b.exec("UPDATE note SET text = 'edited' WHERE id = 1");
+  await migrate(a, steps);
+  await a.sync();
+  for (const version of [1, 2]) await migrate(b, steps.slice(0, version));
+  await cluster.settle([b, a]);
+  expect(a.rows('SELECT text, size, hits FROM note')).toEqual([
+    ['EDITED!', 6, 10],
+    ['TWO!', 3, 10],
+  ]);
+  expect(lost(a)).toEqual([]);
+});
+
+test('a replica that has pulled a backfill does not make it again on a row that it then edits', async () => {
+  const [a, b] = await cluster.notes();
+  const step =
+    "ALTER TABLE note ADD COLUMN size INT; UPDATE note SET text = text || '!'; UPDATE note SET size = length(text)";
+  await migrate(a, step);
+  for (const peer of [a, b]) await peer.sync();
+  b.exec("UPDATE note SET mood = 'sad' WHERE id = 1");
+  await migrate(b, step);
+  await cluster.settle([b, a]);
+  expect(a.rows('SELECT text, mood, size FROM note WHERE id = 1')).toEqual([['one!', 'sad', 4]]);
+});
+
+test("a random key that other rows may name stays the first migration's, in an edited row too", async () => {
+  const [a, b] = await cluster.notes();
+  const step = `ALTER TABLE note ADD COLUMN uid TEXT; UPDATE note SET uid = hex(randomblob(8));
+    CREATE UNIQUE INDEX by_uid ON note(uid)`;
+  b.exec("UPDATE note SET mood = 'sad' WHERE id = 1");
+  for (const peer of [a, b]) await migrate(peer, step);
+  const uids = a.rows('SELECT uid FROM note ORDER BY id');
+  await cluster.settle([a, b]);
+  expect(b.rows('SELECT uid FROM note ORDER BY id')).toEqual(uids);
 });
