@@ -7,8 +7,8 @@ import { loggedTables } from '../capture/log.ts';
 import { isCaptureTrigger } from '../capture/triggers.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
-import { isUnrecorded, type State } from '../replica/state.ts';
-import { listObjects, PREFIX } from '../schema/objects.ts';
+import { isUnrecorded, readState, type State } from '../replica/state.ts';
+import { isOurs, listObjects, PREFIX } from '../schema/objects.ts';
 import { type Settings, withDefaults } from '../schema/settings.ts';
 import { shapeOf } from '../schema/shape.ts';
 import type { Table } from '../schema/table.ts';
@@ -18,6 +18,7 @@ import { foldCase } from '../sqlite/value.ts';
 import { sealBystanders } from './bystanders.ts';
 import { waitForLock } from './lock.ts';
 import { withSettings } from './migration.ts';
+import { hasUnrecordedChange, recordFromLog } from './outside.ts';
 import { generationIn, hasUnrecordedRuns, recordChange } from './record.ts';
 import { type Alteration, watchStatements } from './statements.ts';
 import { postWitnesses } from './witness.ts';
@@ -38,6 +39,8 @@ export interface Migrated<T> {
 /** The file as the tool finds it. */
 interface Start {
   generation: number;
+  /** The application's schema. */
+  statements: string[];
   /** Undefined after a change that nobody recorded: only the relay knows what was there before that. */
   known?: Pick<Session, 'schema' | 'definition'>;
 }
@@ -59,6 +62,12 @@ export async function migrate<T>(engine: Engine, run: () => T, options: MigrateO
   const lock = await waitForLock(db, engine.signalOf({ signal }));
   let earlier: Connection | undefined;
   try {
+    // A change that was made outside is recorded apart from the tool's, if that can be done without the relay.
+    if (await environment.whenFree(() => hasUnrecordedChange(engine, readState(db)), signal)) {
+      await engine
+        .transact((state, open) => recordFromLog(engine, state, open, settings), { signal, migrating: true })
+        .catch(engine.ignoreRefusal);
+    }
     const snapshot = await environment.whenFree(() => environment.connect(db.path), signal);
     earlier = snapshot;
     const start = await engine.transact((state, open) => begin(engine, state, open, snapshot, external), {
@@ -100,7 +109,7 @@ function begin(engine: Engine, state: State, open: () => Session, earlier: Conne
     earlier.exec('BEGIN; SELECT 1 FROM sqlite_master');
   }
   if (external) postWitnesses(db, replica.schema.tables);
-  return { known, generation: generationIn(db) };
+  return { known, generation: generationIn(db), statements: statementsIn(db) };
 }
 
 /** Returns whether the schema or the journal changed. */
@@ -108,14 +117,15 @@ function finish(
   engine: Engine,
   state: State,
   open: (change?: () => void) => Session,
-  { known, generation }: Start,
+  { known, generation, statements }: Start,
   run: Run,
 ): boolean {
   const { db, replica } = engine;
   state.migrating = 0;
   const advanced = generationIn(db) !== generation;
   if (!known) {
-    if (advanced || state.schema !== 'interrupted') state.schema = advanced ? 'interrupted' : 'confirmed';
+    const ran = advanced || (generation === 0 && !isDeepStrictEqual(statementsIn(db), statements));
+    if (ran || state.schema !== 'interrupted') state.schema = ran ? 'interrupted' : 'confirmed';
     return advanced || replica.schemaChanges.length > 0;
   }
   const { definition, schema } = known;
@@ -144,6 +154,10 @@ function finish(
     doubts: (old) => old !== undefined && (run.external ? witnessed : run.hadCompany() && watchedAs(old) !== old.name),
     misses: (old) => run.external || (old === undefined && run.hadCompany()),
   });
+}
+
+function statementsIn(db: Connection): string[] {
+  return listObjects(db).flatMap((object) => (isOurs(object) ? [] : object.sql));
 }
 
 function dataVersion(handle: Driver): number {

@@ -6,37 +6,58 @@ import { addUnsent, withExpected } from '../reconcile/expected.ts';
 import type { Mirror } from '../reconcile/mirror.ts';
 import type { Engine } from '../replica/engine.ts';
 import { stopCapture } from '../replica/install.ts';
-import { type Enrolled, isUnrecorded, readEnrolled, readState } from '../replica/state.ts';
+import { type Enrolled, isUnrecorded, readEnrolled, readState, type State } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
 import { listObjects } from '../schema/objects.ts';
 import { readSchema, type Schema } from '../schema/schema.ts';
-import { isAdditive, shapeOf } from '../schema/shape.ts';
+import { isAdditive, shapeOf, tableParts } from '../schema/shape.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
 import type { CallOptions } from '../sync/link.ts';
 import { sealBystanders } from './bystanders.ts';
-import { hasUnrecordedRuns, recordChange } from './record.ts';
+import { modelOf } from './model.ts';
+import { generationIn, hasUnrecordedRuns, type Recording, recordChange } from './record.ts';
+
+/** True if the schema was changed without `migrate`, or by one that did not end, and that is not in the outbox yet. */
+export function hasUnrecordedChange({ replica }: Engine, state: State): boolean {
+  return replica.schemaChanges.length > 0 || isUnrecorded(state);
+}
+
+/** Records such a change, or failing that makes a new replica of the file. */
+export async function pickUpChanges(engine: Engine, options: CallOptions): Promise<void> {
+  if (!(await recordOutside(engine, options))) await absorb(engine, { ...options, doubtful: true });
+}
+
+/** For a file that joins again, which can neither confirm a drop first nor wait for a reseed. False if a change stays unrecorded. */
+export async function recordOnRejoin(engine: Engine, options: CallOptions): Promise<boolean> {
+  if (!hasUnrecordedChange(engine, readState(engine.db))) return true;
+  return recordOutside(engine, options).catch((error) => {
+    if (error?.kind !== 'schema-changed' && error?.kind !== 'relay-rolled-back') throw error;
+    return false;
+  });
+}
 
 /**
- * The schema was changed without `migrate`, or by one that did not end, so capture may have missed writes. All that differs from what the file should
- * hold goes out as one transaction, which covers what the log had too.
+ * Capture may have missed writes. All that differs from what the file should hold goes out as one transaction, which
+ * covers what the log had too. False if that takes a part of the stream that the relay no longer has.
  */
-export async function pickUpChanges(engine: Engine, options: CallOptions): Promise<void> {
+async function recordOutside(engine: Engine, options: CallOptions): Promise<boolean> {
   const { db } = engine;
   try {
     await withExpected(engine, { ...options, from: readState(db).seq }, (mirror, state, open) => {
-      if (engine.replica.schemaChanges.length === 0 && !isUnrecorded(state)) return;
+      if (!hasUnrecordedChange(engine, state)) return;
       addUnsent(engine, mirror);
-      const schema = narrowed(mirror, (readEnrolled(db) as Enrolled).definition);
+      const { definition, store } = readEnrolled(db) as Enrolled;
+      const schema = narrowed(mirror, definition);
       const recording = { db, state, open, earlier: mirror.db, schema };
-      if (state.schema === 'interrupted' && hasUnrecordedRuns(db)) {
+      if (state.schema === 'interrupted' && (hasUnrecordedRuns(db) || generationIn(db) === 0)) {
         // What the tool did must not count twice, and only the log can tell it from the writes that came after it.
         const bystanders = sealBystanders(engine, schema, state).effects;
         recordChange({ ...recording, ordinary: false, bystanders, doubts: () => true });
         return;
       }
-      if (isLogWhole(db, schema)) {
+      if (isAdditive(shapeOf(store), shapeOf(definition)) && isLogWhole(db, schema)) {
         // Only as they were logged can these writes be told from the same ones in a copy of the file.
         recordChange({ ...recording, ordinary: true, bystanders: sealBystanders(engine, schema, state).effects });
         return;
@@ -52,19 +73,55 @@ export async function pickUpChanges(engine: Engine, options: CallOptions): Promi
       };
       recordChange({ ...recording, open: ending, ordinary: true });
     });
+    return true;
   } catch (error) {
     if (!(error instanceof TidemarkError && error.kind === 'below-horizon')) throw error;
-    await absorb(engine, { ...options, doubtful: true });
+    return engine.transact((state, open) => recordFromLog(engine, state, open), options);
   }
 }
 
-/** True if the log has every write to the old columns, made under the old constraints, and the store has those columns. */
+/**
+ * Records a change that only added to the schema, with no relay: the log has the writes to what was there, and the
+ * file has the rest. False for any other change.
+ */
+export function recordFromLog(
+  engine: Engine,
+  state: State,
+  open: Recording['open'],
+  settings?: Recording['settings'],
+): boolean {
+  if (!hasUnrecordedChange(engine, state)) return true;
+  const { db, environment } = engine;
+  const { definition } = readEnrolled(db) as Enrolled;
+  const schema = modelOf(environment.connect, definition);
+  const isCutShort = state.migrating || state.schema === 'interrupted';
+  // A rebuild can copy the capture triggers too, and change values on the way. It shows in the table's statement.
+  const now = new Map(listObjects(db).map(({ name, sql }) => [name, sql]));
+  const onlyGrew = schema.tables.every(({ name, sql }) => hasOnlyGrown(now.get(name), sql));
+  if (isCutShort || !onlyGrew || !isLogWhole(db, schema)) return false;
+  const earlier = environment.connect(db.path);
+  try {
+    sealBystanders(engine, schema, state);
+    recordChange({ db, state, open, earlier, schema, settings, ordinary: true });
+    return true;
+  } finally {
+    earlier.close();
+  }
+}
+
+/** True if a table's statement is the `old` one as ADD COLUMN leaves it: the same text, with more columns after its own. */
+function hasOnlyGrown(sql: string | undefined, old: string): boolean {
+  const end = tableParts(old).columns.at(-1)?.at(-1)?.end;
+  const rest = old.slice(end).trimStart();
+  return !!sql?.startsWith(old.slice(0, end)) && sql.endsWith(rest) && (sql === old || /^\s*,/.test(sql.slice(end)));
+}
+
+/** True if the log has every write to the old columns, made under the old constraints. */
 function isLogWhole(db: Connection, { tables }: Schema): boolean {
   const objects = listObjects(db);
   const [names, statements] = [new Set(objects.map(({ name }) => name)), new Set(objects.map(({ sql }) => sql))];
-  const { definition, store } = readEnrolled(db) as Enrolled;
+  const { definition } = readEnrolled(db) as Enrolled;
   return (
-    isAdditive(shapeOf(store), shapeOf(definition)) &&
     tables.every((table) => [...captureTriggers(table).keys()].every((name) => names.has(name))) &&
     definition.objects.every(({ type, name, sql }) => (type === 'table' ? names.has(name) : statements.has(sql)))
   );

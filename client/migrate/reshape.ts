@@ -26,6 +26,7 @@ import { quote, source } from '../sqlite/sql.ts';
 import { foldCase, type Row } from '../sqlite/value.ts';
 import { COUNTED } from './counts.ts';
 import type { Migration, Verdict } from './migration.ts';
+import { modelOf } from './model.ts';
 import { plainColumn, type Succession, successionOf } from './patch.ts';
 import { fill } from './tighten.ts';
 
@@ -70,7 +71,7 @@ export class Reshaper {
       for (const [table, row] of fill(db, strict, (one) => `main.${oldName(one)}`, this.#unseen))
         this.#lose(session, table, null, row);
       for (const table of schema.tables) db.exec(`DROP TABLE main.${oldName(table)}`);
-      createTriggers(db, definition, this.#modelOf(definition));
+      createTriggers(db, definition, modelOf(this.#connect, definition));
       adopt(db, definition);
       const place = { id: `migration-${seq}`, seq, origin, basis, layout: definition.layout };
       addLosses(
@@ -83,7 +84,7 @@ export class Reshaper {
 
   #relax(session: Session, { definition, renames }: Verdict, { seen }: Migration, { origin, basis }: Arrival): void {
     const { db, schema } = session;
-    const model = this.#modelOf(definition);
+    const model = modelOf(this.#connect, definition);
     const touched = db.all<{ mark: string; seq: number; origin: number; otherSeq: number }>(
       'SELECT mark, seq, origin, otherSeq FROM _tidemark_history WHERE seq > ?',
       [basis],
@@ -158,16 +159,6 @@ export class Reshaper {
       after,
       kept: null,
     });
-  }
-
-  #modelOf({ objects, settings, members }: Definition): Schema {
-    const db = this.#connect(':memory:');
-    try {
-      createMissing(db, objects);
-      return readSchema(db, settings, members);
-    } finally {
-      db.close();
-    }
   }
 }
 

@@ -59,7 +59,9 @@ export function alignSchema(db: Connection, store: Definition): Aligned {
       'schema-changed',
       `The schema of ${db.path} is not the store's: ${differences(ours, theirs).join('; ')}.`,
       {
-        hint: 'Bring the file to the same schema, or join into a new file. The invite is still good.',
+        hint: readEnrolled(db)?.finished
+          ? 'Make the same change on a replica that is in step, sync that one, and try again here. Or undo the change.'
+          : 'Bring the file to the same schema, or join into a new file. The invite is still good.',
       },
     );
   }

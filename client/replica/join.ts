@@ -5,6 +5,7 @@ import { TidemarkError } from '../../protocol/errors.ts';
 import { lastLogId } from '../capture/log.ts';
 import { Restorer } from '../checkpoint/restore.ts';
 import { downloadPath } from '../checkpoint/scratch.ts';
+import { recordOnRejoin } from '../migrate/outside.ts';
 import { absorb } from '../reconcile/absorb.ts';
 import { vetSchema } from '../reconcile/align-schema.ts';
 import { withMirror } from '../reconcile/mirror.ts';
@@ -79,7 +80,7 @@ export async function rejoin(engine: Engine, options: CallOptions): Promise<void
   engine.rejoining = true;
   const reseeded = !readState(db).membership.endsWith(` ${member.generation}`);
   if (reseeded) await followReseed(engine, member, options);
-  else if (engine.replica.schemaChanges.length > 0) await absorb(engine, { ...options, doubtful: true });
-  else await reconcile(engine, { ...options, quick: false, heir: true });
+  else if (await recordOnRejoin(engine, options)) await reconcile(engine, { ...options, quick: false, heir: true });
+  else await absorb(engine, { ...options, doubtful: true });
   engine.rejoining = false;
 }

@@ -1,7 +1,7 @@
 // Schema changes by tools that know nothing of Tidemark.
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { Logged } from '../../client/capture/log.ts';
-import { lost, migrate, NOTES, rebuild, useMemoryCluster } from './support.ts';
+import { lost, migrate, mishapsOn, NOTES, rebuild, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
 
@@ -115,6 +115,87 @@ test('a change made outside is published with the migration that follows it', as
   ]);
   expect(a.rows('SELECT name FROM tag').flat()).toEqual(['a', 'b']);
   expect(lost(a)).toEqual([]);
+});
+
+const COLUMNS = 'id INTEGER PRIMARY KEY, text TEXT, mood TEXT, hits INT DEFAULT 0';
+const CHANGES = {
+  'a unique index': 'CREATE UNIQUE INDEX once ON note(text)',
+  'a rebuild': rebuild('note', `${COLUMNS}, CHECK (hits >= 0)`),
+};
+const WRITES = "INSERT INTO note(text) VALUES ('three'); UPDATE note SET hits = hits + 1 WHERE id = 1";
+
+test.each(Object.keys(CHANGES))(
+  'after %s outside, the backfill of a tool with no journal counts once',
+  async (name) => {
+    const [a, b] = await cluster.notes();
+    for (const peer of [a, b]) {
+      peer.outside(CHANGES[name]);
+      await peer.store.migrate(() => peer.exec('ALTER TABLE note ADD size INT; UPDATE note SET hits = hits + 10'));
+    }
+    await cluster.settle([a, b]);
+    expect(a.rows('SELECT hits FROM note').flat()).toEqual([10, 10]);
+    expect(lost(a)).toEqual([]);
+  },
+);
+
+test('a rebuild that copies the capture triggers keeps the values that it changed', async () => {
+  const [a] = await cluster.notes({ size: 1 });
+  const triggers = a.rows("SELECT sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = 'note'");
+  a.outside(`${rebuild('note', `${COLUMNS}, size INT`, 'id, upper(text), mood, hits, 0')}; ${triggers.join(';')}`);
+  await migrate(a, []);
+  const b = await cluster.settle([a]);
+  expect(b.rows('SELECT text FROM note').flat()).toEqual(['ONE', 'TWO']);
+});
+
+test('a table that was made outside stays local if the next migrate says so', async () => {
+  const [a] = await cluster.notes({ size: 1 });
+  a.outside("CREATE TABLE cache(value); INSERT INTO cache VALUES ('secret')");
+  await migrate(a, 'ALTER TABLE note ADD size INT', { local: ['cache'] });
+  const b = await cluster.settle([a], { except: ['cache'] });
+  expect(b.rows('SELECT * FROM cache')).toEqual([]);
+});
+
+describe('a change that is not additive, and not yet published,', () => {
+  const away = mishapsOn(cluster)['was away past the retention'];
+  const expectWrites = async (a, b, change) => {
+    a.outside(change);
+    await cluster.settle([b, a]);
+    expect(a.rows('SELECT text, hits FROM note')).toEqual([
+      ['one', 1],
+      ['two', 0],
+      ['three', 0],
+    ]);
+    expect(lost(a)).toEqual([]);
+  };
+
+  test('goes out with the unsent writes of a file that was away past the retention', async () => {
+    const [a, b] = await cluster.notes();
+    await away(a, b);
+    b.outside(`${WRITES}; ${CHANGES['a unique index']}`);
+    await b.sync();
+    await expectWrites(a, b, CHANGES['a unique index']);
+  });
+
+  test.each(Object.keys(CHANGES))('goes out with those of a file that has lost its keys: %s', async (name) => {
+    const [a, b] = await cluster.notes();
+    await b.close();
+    b.outside(`${CHANGES[name]}; ${WRITES}`);
+    b.options.keys += '-new';
+    b.connect();
+    await cluster.join(a, b);
+    await expectWrites(a, b, CHANGES[name]);
+  });
+
+  test('waits for another replica if it left writes uncaptured past the retention, and those are conflicts', async () => {
+    const [a, b] = await cluster.notes();
+    await away(a, b);
+    b.outside(`${CHANGES['a rebuild']}; ${WRITES}`);
+    const hint = expect.stringContaining('same change on a replica that is in step');
+    expect((await b.store.sync()).pull).toMatchObject({ kind: 'schema-changed', hint });
+    a.outside(CHANGES['a rebuild']);
+    await cluster.settle([a, b]);
+    expect(lost(a)).toMatchObject([{ hits: 1 }, { text: 'three' }]);
+  });
 });
 
 test("an offline sync ends a program's run of writes, also after the engine has merged", async () => {
