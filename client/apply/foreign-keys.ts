@@ -51,7 +51,8 @@ export function missingParent({ child, parent }: Reference): Refusal {
 /** As much of an effect as {@link checkForeignKeys} reads, if anything. */
 export function keysOnly({ table, name, before, after }: Effect): Effect[] {
   const watched = (row: Row | null) => row?.map((value, i) => (table.columns[i].watched ? value : undefined)) ?? null;
-  return table.references.length + table.referencedBy.length > 0
+  const isKeyed = table.columns.some(({ watched }, i) => watched && changes({ before, after }, i));
+  return isKeyed && table.references.length + table.referencedBy.length > 0
     ? [{ table, name, before: watched(before), after: watched(after) }]
     : [];
 }

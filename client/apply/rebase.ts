@@ -156,7 +156,7 @@ export class Rebase {
       if (refusal) break;
       contested ||= outcome.contested;
       if (own) this.#land(pendings.get(part.localSeq) as Pending, part, outcome.steps);
-      if (!this.history.isCalm(arrival.origin, arrival.basis))
+      if (!arrival.relaxed && !this.history.isCalm(arrival.origin, arrival.basis))
         for (const step of outcome.steps) keyed.push(...keysOnly(step));
     }
     if (contested) refusal ??= checkForeignKeys(this.#writer, keyed, () => false);

@@ -48,7 +48,7 @@ export function findOpaque(
   history: History,
   names: Names,
   replica: string,
-  transactions: Transaction[],
+  transactions: Iterable<Transaction>,
   calm: boolean,
 ): string[] {
   const opaque = new Set<string>();

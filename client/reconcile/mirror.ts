@@ -73,7 +73,7 @@ export class Mirror {
 export function openMirrorFile({ environment }: Engine, path: string): Connection {
   const db = environment.connect(path);
   db.exec(
-    `PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; PRAGMA encoding = '${environment.db.pragma('encoding')}'`,
+    `PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = OFF; PRAGMA encoding = '${environment.db.pragma('encoding')}'`,
   );
   return db;
 }
