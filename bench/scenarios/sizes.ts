@@ -31,6 +31,29 @@ export const SIZES = {
       return figures;
     },
   }),
+  'large-migration': scenario({
+    about: 'a migration that rewrites every row, of 300 bytes each',
+    sizes: { migratedRows: 1_000_000 },
+    libraryOnly: true,
+    async run(rig, { migratedRows }): Promise<Figure[]> {
+      const replicas = { first: await rig.file('first'), second: await rig.file('second') };
+      await replicas.first.exec(
+        `${TABLE}; ${fill((migratedRows * 150) / 1e6, 150).replace(/randomblob\(\d+\)/, 'hex($&)')}`,
+      );
+      await rig.create(replicas.first);
+      await replicas.second.join(await replicas.first.invite());
+      const step = 'ALTER TABLE item RENAME body TO text; UPDATE item SET text = lower(text); PRAGMA user_version = 1';
+      const figures: Figure[] = [];
+      for (const [role, replica] of Object.entries(replicas)) {
+        figures.push([`migrate, ${role}`, await replica.migrate(step), 'ms']);
+        figures.push([`peak memory before the sync, ${role}`, await replica.peakMegabytes(), 'MB', MEMORY]);
+        figures.push([`sync, ${role}`, await replica.sync(), 'ms']);
+        figures.push([`peak memory, ${role}`, await replica.peakMegabytes(), 'MB', MEMORY]);
+      }
+      await requireConverged(Object.values(replicas));
+      return figures;
+    },
+  }),
   'large-database': scenario({
     about: 'init and join of a database of random bytes',
     sizes: { megabytes: 1000, rowBytes: 1000 },

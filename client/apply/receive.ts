@@ -124,8 +124,8 @@ function admitSegment(session: Session, entry: VerifiedSegment, reshapes: boolea
     );
   }
   const body = echo ? { replica, ...session.outbox.open(replicaSeq) } : opened(session, entry);
-  const migration = body.transactions[0]?.migration;
-  const verdict = migration ? judgeMigration(session.store, migration, seq) : null;
+  const { migration, more } = body.transactions[0] ?? {};
+  const verdict = migration && !more ? judgeMigration(session.store, migration, seq) : null;
   if (verdict && !reshapes) {
     const [theirs, ours] = [shapeOf(verdict.definition), shapeOf(session.definition)];
     if (!verdict.additive || !isAdditive(theirs, ours)) {
@@ -141,8 +141,8 @@ function admitSegment(session: Session, entry: VerifiedSegment, reshapes: boolea
   }
   const calm = () => rebase.history.isCalm(findOrigin(db, replica)?.id ?? -1, basis);
   const ahead = verdict && !reshapes ? names.under(verdict.definition) : names;
-  const opaque =
-    ahead.partial && !echo ? findOpaque(db, rebase.history, ahead, replica, body.transactions, calm()) : [];
+  const judged = () => (migration ? (more ? [] : runOf(session, entry).parts()) : body.transactions);
+  const opaque = ahead.partial && !echo ? findOpaque(db, rebase.history, ahead, replica, judged(), calm()) : [];
   const { origin, fresh } = admit(db, { ...header, hash, seq }, body);
   return { echo, arrival: { replica, origin, seq, basis }, fresh, verdict, opaque };
 }
@@ -151,7 +151,11 @@ function applySegment(session: Session, entry: VerifiedSegment, admitted: Admitt
   const { rebase, outbox } = session;
   const { echo, arrival, fresh, opaque } = admitted;
   for (const mark of opaque) rebase.history.touch(mark, { ...arrival, contested: false });
-  if (fresh[0]?.migration) return applyMigration(session, entry, admitted, reshaper);
+  if (fresh[0]?.migration && !fresh[0].more) {
+    const next = applyMigration(session, entry, admitted, reshaper);
+    if (fresh[0].part) dropStaged(session.db, arrival.origin);
+    return next;
+  }
   if (fresh[0] && isPart(fresh[0])) {
     applyPart(session, entry, admitted);
   } else {
@@ -185,9 +189,16 @@ function applyMigration(
   return reshaper?.after(session, verdict, arrival) ?? session;
 }
 
+/** The migration that ends with this segment. Its earlier parts are staged. */
 function runOf(session: Session, entry: VerifiedSegment): Run {
+  const { db, names } = session;
   const [last] = opened(session, entry).transactions;
-  return { last, parts: () => [last].values() };
+  const ids = last.part ? stagedIds(db, findOrigin(db, entry.header.replica)?.id ?? -1) : [];
+  function* parts() {
+    for (const id of ids) yield decodeBody(stagedPlaintext(db, id), names).transactions[0];
+    yield last;
+  }
+  return { last, parts };
 }
 
 function applyPart(

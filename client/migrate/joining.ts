@@ -10,10 +10,12 @@ import { findPatch } from './patch.ts';
 export function sealMigration(session: Session, mirror: Mirror, from: Definition): Session {
   const { db, state, definition, schema } = session;
   const before = mirror.replica.schema;
-  const patch = withLive(mirror.db, db.path, () =>
-    findPatch(mirror.db, before, schema, { renames: [], ordinary: true, atMs: session.nowMs }),
+  const found = withLive(mirror.db, db.path, () =>
+    findPatch(mirror.db, before, schema, { renames: [], ordinary: true, atMs: session.nowMs }).tables.flatMap(
+      ({ captures }) => [...captures()],
+    ),
   );
-  const captures = patch.captures.flatMap((capture) => {
+  const captures = found.flatMap((capture) => {
     const known = before.byName.get(foldCase(capture.table.name));
     if (!known) return capture;
     // The mirror sees the file as it was committed, so only what it holds in the new columns of shared rows counts.

@@ -1,7 +1,7 @@
 /**
  * A migration is a transaction in the stream. It carries the schema before and after, and as its changes the rows that
  * the migration tool changed. Every replica runs the tool for itself and sends one of these, so the first to arrive
- * takes effect and the others are void.
+ * takes effect and the others are void. A large one travels in parts, which all carry it, and arrives with the last.
  */
 import { TidemarkError } from '../../protocol/errors.ts';
 import {
@@ -26,7 +26,7 @@ export interface Migration {
   ordinary: boolean;
   /** The tables, by their new names, whose rows cannot be matched with the old ones. Its changes insert all of theirs. */
   replaced: string[];
-  /** For each such table or dropped one without a key, by its old name, the names of the rows that its author had. */
+  /** For each such table or dropped one without a key, by its old name, the names of the rows that its author had. Only the last part has them. */
   seen: Record<string, string[]>;
   /** By table, the columns in which its changes may include other processes' writes that capture missed. */
   doubted: Record<string, string[]>;

@@ -41,8 +41,16 @@ export function plainColumn({ name, type, defaultSql, volatile }: Table['columns
   return `${quote(name)} ${/^any$/i.test(declared) ? '' : declared}${defaultSql === null || volatile ? '' : ` DEFAULT (${defaultSql})`}`;
 }
 
+/** One table's part in a patch. Its rows are compared as they are asked for, so `live` must still be attached. */
+export interface TablePatch {
+  table: Table;
+  captures(): IteratorObject<Captured>;
+  /** True if a row of this number would be one that the patch inserts, and whose number can change. */
+  isNew(number: bigint): boolean;
+}
+
 export interface Patch extends Required<Pick<Migration, 'replaced' | 'seen' | 'doubted' | 'unwatched'>> {
-  captures: Captured[];
+  tables: TablePatch[];
 }
 
 export interface PatchOptions {
@@ -66,18 +74,16 @@ export function findPatch(
   after: Schema,
   { renames, ordinary, atMs, skips, bystanders = [], doubts, misses }: PatchOptions,
 ): Patch {
-  const patch: Patch = { captures: [], replaced: [], seen: {}, doubted: {}, unwatched: {} };
-  const add = (effect: Effect, assigned: boolean) => {
-    const { table } = effect;
-    const slim = (row: Effect['before']) =>
-      row?.map((value, i) => (table.columns[i].watched || changes(effect, i) ? value : undefined)) ?? null;
-    patch.captures.push({
-      ...effect,
-      before: slim(effect.before),
-      after: slim(effect.after),
-      assigned: assigned && !effect.before && isNumbered(table),
-      atMs,
-    });
+  const patch: Patch = { tables: [], replaced: [], seen: {}, doubted: {}, unwatched: {} };
+  const add = (table: Table, effects: () => IteratorObject<Effect>, assigns: boolean, isNew = (_: bigint) => true) => {
+    const assigned = assigns && isNumbered(table);
+    const capture = (effect: Effect): Captured => {
+      const slim = (row: Effect['before']) =>
+        row?.map((value, i) => (table.columns[i].watched || changes(effect, i) ? value : undefined)) ?? null;
+      const [before, after] = [slim(effect.before), slim(effect.after)];
+      return { table, name: effect.name, before, after, assigned: assigned && !before, atMs };
+    };
+    patch.tables.push({ table, captures: () => effects().map(capture), isNew: (number) => assigned && isNew(number) });
   };
   const doubt = (table: Table, isOld: (column: number) => boolean, old?: Table) => {
     for (const [list, test] of [
@@ -99,7 +105,9 @@ export function findPatch(
       fresh.delete(table);
       if (skips?.(old)) continue;
       const earlier = { from: source(), columns: carried(db, old, table, sources) };
-      for (const effect of diff(db, table, earlier, viewOf('live', table))) add(effect, true);
+      const reader = new ViewReader(db, table, earlier, table.key);
+      const isNew = (number: bigint) => !reader.read(table.columns.map(() => number));
+      add(table, () => diff(db, table, earlier, viewOf('live', table)), true, isNew);
       continue;
     }
     if (table) patch.replaced.push(table.name);
@@ -108,9 +116,10 @@ export function findPatch(
     patch.seen[old.name] = Array.from(rows, (row) => rowName(old, row));
   }
   // Every replica's tool makes the same rows in a new table, so their numbers count as supplied.
-  for (const table of fresh)
-    for (const row of new ViewReader(db, table, viewOf('live', table)).rows())
-      add(effectOf(table, null, row), ordinary);
+  for (const table of fresh) {
+    const reader = new ViewReader(db, table, viewOf('live', table));
+    add(table, () => reader.rows().map((row) => effectOf(table, null, row)), ordinary);
+  }
   return patch;
 }
 

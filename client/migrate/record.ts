@@ -12,9 +12,10 @@ import { requireWritable } from '../schema/probe.ts';
 import type { Schema } from '../schema/schema.ts';
 import type { Settings } from '../schema/settings.ts';
 import { isAdditive, shapeOf } from '../schema/shape.ts';
-import type { Table } from '../schema/table.ts';
+import { isPart } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { withSettings } from './migration.ts';
+import { partsOf } from './parts.ts';
 import { findPatch, type PatchOptions } from './patch.ts';
 import { findRenames, renameSettings } from './renames.ts';
 import type { Alteration } from './statements.ts';
@@ -34,24 +35,24 @@ export interface Recording extends Pick<PatchOptions, 'ordinary' | 'skips' | 'by
 
 /** Seals what has changed, and puts capture back. The log must be empty. Returns whether the schema or journal changed. */
 export function recordChange(recording: Recording): boolean {
+  return withLive(recording.earlier, recording.db.path, () => record(recording));
+}
+
+function record(recording: Recording): boolean {
   const { db, state, earlier, ordinary } = recording;
-  const { definition: from } = readEnrolled(db) as Enrolled;
-  const { to, schema, renames, patch } = withLive(earlier, db.path, () => {
-    const { renames, local } = findRenames(earlier, from, recording.alterations ?? []);
-    const settings = withSettings(
-      withSettings(renameSettings(from.settings, renames), { local }),
-      recording.settings ?? {},
-    );
-    const { definition, schema } = define(
-      db,
-      settings,
-      from.members.map((name) => name && renamed(renames, name)),
-    );
-    const to = { ...definition, lineage: [...from.lineage, { layout: from.layout, renames }] };
-    if (ordinary && !isUnrecorded(state)) refuseLosses(from, to);
-    const patch = findPatch(earlier, recording.schema, schema, { ...recording, renames, atMs: 0 });
-    return { to, schema, renames, patch };
-  });
+  const { definition: from, store } = readEnrolled(db) as Enrolled;
+  const { renames, local } = findRenames(earlier, from, recording.alterations ?? []);
+  const settings = withSettings(
+    withSettings(renameSettings(from.settings, renames), { local }),
+    recording.settings ?? {},
+  );
+  const { definition, schema } = define(
+    db,
+    settings,
+    from.members.map((name) => name && renamed(renames, name)),
+  );
+  const to = { ...definition, lineage: [...from.lineage, { layout: from.layout, renames }] };
+  if (ordinary && !isUnrecorded(state)) refuseLosses(from, to);
   // The stand-ins for guards still name the columns as they were.
   removeStandIns(db);
   requireWritable(db, schema);
@@ -60,27 +61,20 @@ export function recordChange(recording: Recording): boolean {
     updateEnrolled(db, { definition: changed ? to : { ...to, lineage: from.lineage } });
     startCapture(db, schema);
   });
-  const captures = patch.captures.map((capture) => ({
-    ...capture,
-    table: session.schema.byId.get(capture.table.id) as Table,
-    atMs: session.nowMs,
-  }));
-  const { replaced, seen, doubted, unwatched } = patch;
-  // A release that reads only the first format can follow a migration that has no backfill.
-  const newer = !ordinary && captures.length > 0 ? { unwatched, format: 2 as const } : {};
-  const { store } = readEnrolled(db) as Enrolled;
   const waits = hasMigration(session) || (state.schema !== 'current' && !isAdditive(shapeOf(store), shapeOf(to)));
   state.schema = changed || waits ? 'migrated' : 'current';
+
+  const options = { ...recording, renames, atMs: session.nowMs };
+  const { tables, seen, unwatched, ...mapping } = findPatch(earlier, recording.schema, session.schema, options);
   const bare = (definition: Definition) => ({ ...definition, lineage: [] });
-  if (changed)
-    session.seal([
-      {
-        tag: 0,
-        captures,
-        migration: { from: bare(from), to: bare(to), renames, ordinary, replaced, seen, doubted, ...newer },
-      },
-    ]);
-  else if (captures.length > 0) session.seal([{ tag: 0, captures }]);
+  const common = { from: bare(from), to: bare(to), renames, ordinary, ...mapping };
+  for (const part of partsOf(tables, session.pendings, state.localSeq)) {
+    const isEmpty = part.captures.length === 0 && !isPart(part);
+    // A release that reads only the first format can follow a migration that has no backfill.
+    const newer = isPart(part) || !(ordinary || isEmpty) ? { unwatched, format: 2 as const } : {};
+    if (changed) session.seal([{ tag: 0, ...part, migration: { ...common, seen: part.more ? {} : seen, ...newer } }]);
+    else if (!isEmpty) session.seal([{ tag: 0, ...part }]);
+  }
   return changed;
 }
 

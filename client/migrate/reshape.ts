@@ -68,8 +68,8 @@ export class Reshaper {
         definition.objects.filter(({ type }) => type !== 'trigger'),
       );
       const strict = readSchema(db, definition.settings, definition.members);
-      for (const [table, row] of fill(db, strict, (one) => `main.${oldName(one)}`, this.#unseen))
-        this.#lose(session, table, null, row);
+      const sourceOf = (table: Table) => ({ ...(schema.byId.get(table.id) as Table), name: oldName(table) });
+      for (const [table, row] of fill(db, strict, sourceOf, this.#unseen)) this.#lose(session, table, null, row);
       for (const table of schema.tables) db.exec(`DROP TABLE main.${oldName(table)}`);
       createTriggers(db, definition, modelOf(this.#connect, definition));
       adopt(db, definition);

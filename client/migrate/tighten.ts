@@ -17,6 +17,11 @@ function fits(write: () => void): boolean {
   }
 }
 
+function remove(rows: Rows, table: Table, row: Row): void {
+  if (isLoose(table, row)) rows.deleteLoose(rows.findLoose(row) ?? null);
+  else rows.delete(row);
+}
+
 /**
  * Copies rows into the tables of `schema`, and returns those that break a constraint. The rows that the migration's author
  * had seen come first, so that of two rows that collide, the `unseen` one gives way on every replica.
@@ -24,7 +29,7 @@ function fits(write: () => void): boolean {
 export function fill(
   db: Connection,
   schema: Schema,
-  sourceOf: (table: Table) => string,
+  sourceOf: (table: Table) => Table,
   unseen: Set<string>,
 ): [Table, Row][] {
   const misfits: [Table, Row][] = [];
@@ -34,19 +39,19 @@ export function fill(
     );
   for (const table of schema.tables) {
     const columns = table.columns.map(({ name }) => quote(name));
-    if (
-      fits(() =>
-        db.exec(`INSERT OR ABORT INTO main.${quote(table.name)}(${columns}) SELECT ${columns} FROM ${sourceOf(table)}`),
-      )
-    )
-      continue;
+    const source = sourceOf(table);
+    const copy = `INSERT OR ABORT INTO main.${quote(table.name)}(${columns}) SELECT ${columns} FROM main.${source.name}`;
+    if (fits(() => db.exec(copy))) continue;
+    // Only the unseen rows are taken one by one, unless the others do not fit either.
+    const reader = new ViewReader(db, table, viewOf('main', source));
+    const late = reader
+      .rows()
+      .filter((row) => unseen.has(rowName(table, row)))
+      .toArray();
+    for (const row of late) remove(new Rows(db, source), source, row);
     const rows = new Rows(db, table);
-    for (const { row } of inOrder(
-      table,
-      new ViewReader(db, table, { ...viewOf('main', table), from: sourceOf(table) }).rows(),
-    )) {
+    for (const { row } of inOrder(table, fits(() => db.exec(copy)) ? late : [...reader.rows(), ...late]))
       if (!fits(() => rows.insert(row))) misfits.push([table, row]);
-    }
   }
 
   // A row that dangled before the migration stays as it was. One that the merge has left dangling goes.
@@ -65,8 +70,7 @@ export function fill(
       for (const { row, name } of inOrder(child, new ViewReader(db, child, viewOf('main', child)).rows(dangles))) {
         const key: Row = parent.columns.map((_, column) => row[childColumns[parentColumns.indexOf(column)]] ?? null);
         if (!lostParent && !unseen.has(name) && !unseen.has(rowName(parent, key))) continue;
-        if (isLoose(child, row)) rows.deleteLoose(rows.findLoose(row) ?? null);
-        else rows.delete(row);
+        remove(rows, child, row);
         misfits.push([child, row]);
       }
     }

@@ -46,19 +46,20 @@ export function receiveUnsent(session: Session, outbox: Outbox, replicaSeq: numb
 /** Gives the mirror the effects that the file's unsent transactions have in the file. */
 export function addUnsent({ db, member }: Engine, mirror: Mirror): void {
   const segments = listOutbox(db).values();
-  let migratedAt: number | undefined;
+  const migrated: number[] = [];
   // A migration changes the names that the segments after it are read by, so it ends the session.
   const addUptoMigration = (session: Session): boolean => {
     const outbox = new Outbox(db, session.names, () => member);
     const pendings = new Pendings(db, session.names, outbox);
     // The stream leaves out what an earlier run of a migration has counted, but the file has the tool's own values.
-    for (const step of migratedAt === undefined ? [] : outbox.open(migratedAt).steps[0])
-      if (step.before && step.after) session.writer.write([step]);
+    for (const replicaSeq of migrated.splice(0))
+      for (const step of outbox.open(replicaSeq).steps[0]) if (step.before && step.after) session.writer.write([step]);
     for (let next = segments.next(); !next.done; next = segments.next()) {
       const { transactions } = outbox.open(next.value.replicaSeq);
       if (transactions[0].migration) {
         receiveUnsent(session, outbox, next.value.replicaSeq, mirror.reshaper);
-        migratedAt = next.value.replicaSeq;
+        migrated.push(next.value.replicaSeq);
+        if (transactions[0].more) continue;
         return true;
       }
       for (const { localSeq } of transactions)

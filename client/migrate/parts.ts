@@ -1,0 +1,100 @@
+/**
+ * Cuts a large patch into parts, so that memory stays bounded. A transaction's captures come in an order in which they
+ * could be written, but a patch's come from a comparison. So a change that takes a unique value before another frees it,
+ * or names a new row before that is inserted, waits for the last part, within which order does not matter.
+ */
+import { Footprint } from '../apply/footprint.ts';
+import { type Hold, Holders } from '../apply/holders.ts';
+import type { Pendings } from '../apply/pending.ts';
+import { type Captured, changes } from '../capture/net.ts';
+import { numberName, type Table } from '../schema/table.ts';
+import { numberIn, type Rare } from '../seal/transaction.ts';
+import { weigh } from '../sqlite/value.ts';
+import type { TablePatch } from './patch.ts';
+
+const PART_CAPTURES = 5000;
+const PART_BYTES = 1 << 20;
+
+export interface Part extends Pick<Rare, 'part' | 'more'> {
+  captures: Captured[];
+}
+
+class Batch {
+  readonly captures: Captured[] = [];
+  readonly born = new Set<string>();
+  #bytes = 0;
+
+  /** Returns whether it is full now. */
+  add(capture: Captured): boolean {
+    if (capture.assigned) this.born.add(capture.name);
+    this.#bytes += weigh(capture.before ?? []) + weigh(capture.after ?? []);
+    return this.captures.push(capture) >= PART_CAPTURES || this.#bytes >= PART_BYTES;
+  }
+}
+
+/** Each part must be sealed before the next is asked for. `lastLocalSeq` is that of the transaction before the first. */
+export function* partsOf(patches: TablePatch[], pendings: Pendings, lastLocalSeq: number): Generator<Part> {
+  const whole = new Batch();
+  if (!patches.some(({ captures }) => captures().some((capture) => whole.add(capture)))) {
+    yield { captures: whole.captures };
+    return;
+  }
+
+  const byTable = new Map(patches.map((patch) => [patch.table, patch]));
+  const waiting: Captured[] = [];
+  let [batch, part] = [new Batch(), 0];
+  const namesUnborn = (capture: Captured) =>
+    capture.after?.some((value, i) => {
+      const { table } = capture;
+      const [root, number] = [table.columns[i].numbers, numberIn(value)];
+      if (!root || number === undefined || !changes(capture, i)) return false;
+      const name = numberName(root, number);
+      if (name === capture.name || batch.born.has(name)) return false;
+      return (pendings.inserterOf(name)?.localSeq ?? 0) <= lastLocalSeq && byTable.get(root)?.isNew(number);
+    });
+  for (const patch of parentsFirst(byTable)) {
+    const freed = lastFreed(patch);
+    let position = 0;
+    for (const capture of patch.captures()) {
+      const marks = freed ? uniqueMarks(capture).map(([mark]) => mark) : [];
+      position++;
+      if (namesUnborn(capture) || marks.some((mark) => (freed?.last(mark)?.localSeq ?? 0) > position)) {
+        waiting.push(capture);
+        for (const mark of marks) freed?.add(mark, AT_THE_END);
+      } else if (batch.add(capture)) {
+        yield { captures: batch.captures, part: part++, more: true };
+        batch = new Batch();
+      }
+    }
+  }
+  yield { captures: [...batch.captures, ...waiting], ...(part > 0 && { part, more: false }) };
+}
+
+const AT_THE_END: Hold = { localSeq: Infinity, released: false };
+
+/** The marks of the unique values that a capture touches, each with whether it frees the value. */
+function uniqueMarks(capture: Captured): [string, boolean][] {
+  return [...new Footprint([capture]).others].filter(([mark]) => mark.startsWith('u'));
+}
+
+/** For each unique value, the position of the last capture that frees it, in the place of a `local_seq`. */
+function lastFreed({ table, captures }: TablePatch): Holders<Hold> | undefined {
+  if (table.uniques.every(({ primary }) => primary)) return undefined;
+  const freed = new Holders<Hold>();
+  let position = 0;
+  for (const capture of captures()) {
+    const hold = { localSeq: ++position, released: false };
+    for (const [mark, frees] of uniqueMarks(capture)) if (frees) freed.add(mark, hold);
+  }
+  return freed;
+}
+
+function parentsFirst(byTable: Map<Table, TablePatch>): TablePatch[] {
+  const seen = new Set<Table>();
+  const visit = (table: Table | null): TablePatch[] => {
+    if (!table || seen.has(table)) return [];
+    seen.add(table);
+    return [...table.columns.flatMap(({ numbers }) => visit(numbers)), byTable.get(table) ?? []].flat();
+  };
+  return [...byTable.keys()].flatMap(visit);
+}
