@@ -18,7 +18,8 @@ export class Twin {
   constructor(replica: string, names: Names, trails: Iterable<Uint8Array>) {
     this.#replica = replica;
     this.#names = names;
-    for (const trail of trails) this.#matches.set(trailStart(trail), { trail, sent: [] });
+    // A trail is a view of its segment's plaintext, which only a copy lets go of.
+    for (const trail of trails) this.#matches.set(trailStart(trail), { trail: Uint8Array.from(trail), sent: [] });
   }
 
   readonly observe = (entry: VerifiedEntry): void => {
@@ -28,7 +29,12 @@ export class Twin {
       if (!transaction.part) this.#run = [];
       // Its values matter only if this file's transaction goes further, or if it gave its rows other numbers.
       const idle = match && covers(transaction.trail, match.trail) && transaction.revives.length === 0;
-      if (match) this.#run.push(idle ? { ...transaction, changes: [] } : transaction);
+      if (match)
+        this.#run.push(
+          idle
+            ? { ...transaction, trail: Uint8Array.from(transaction.trail), changes: [], migration: undefined }
+            : transaction,
+        );
       if (!transaction.more)
         for (const sent of this.#run.splice(0)) this.#matches.get(trailStart(sent.trail))?.sent.push(sent);
     }
