@@ -25,7 +25,7 @@ import { postWitnesses } from './witness.ts';
 
 /** The settings are added to the store's, for the tables and columns that the migration brings. */
 export interface MigrateOptions extends Partial<Settings> {
-  /** Set it if the tool opens its own connection. Capture is then off while it runs, so stop other writers first. */
+  /** Set it if the tool opens its own connection. Capture is then off, and other writes count as the tool's. */
   external?: boolean;
   signal?: AbortSignal;
 }

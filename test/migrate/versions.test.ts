@@ -1,5 +1,7 @@
 // Replicas that migrate at different times.
 import { expect, test } from 'vitest';
+import { decodeBody } from '../../client/seal/codec.ts';
+import { Author } from '../support/author.ts';
 import { converge, later } from '../support/cluster.ts';
 import { lost, migrate, mishapsOn, NOTES, pending, useMemoryCluster } from './support.ts';
 
@@ -306,4 +308,25 @@ test("a random key that other rows may name stays the first migration's, in an e
   const uids = a.rows('SELECT uid FROM note ORDER BY id');
   await cluster.settle([a, b]);
   expect(b.rows('SELECT uid FROM note ORDER BY id')).toEqual(uids);
+});
+
+test('a migration in the first format has the outcome that it always had', async () => {
+  const [a, b] = await cluster.notes();
+  const step = 'UPDATE note SET text = upper(text), hits = hits + 10';
+  b.exec("UPDATE note SET text = 'edited' WHERE id = 1");
+  for (const peer of [a, b]) {
+    const author = await Author.beside(peer);
+    await migrate(peer, step, { external: true });
+    for (const [bytes] of peer.rows('SELECT bytes FROM _tidemark_outbox')) {
+      const [{ migration, ...transaction }] = decodeBody(author.member.unpack(bytes).plaintext, null).transactions;
+      const first = migration && { ...migration, format: undefined, unwatched: undefined };
+      await author.send([{ ...transaction, migration: first }]);
+    }
+  }
+  const joiner = await cluster.join(a);
+  expect(joiner.rows('SELECT text, hits FROM note')).toEqual([
+    ['edited', 10],
+    ['TWO', 10],
+  ]);
+  expect(lost(joiner)).toEqual([]);
 });
