@@ -42,9 +42,14 @@ export class Rows {
   /** A row without a key cannot be read back, so it needs the columns that were added since it was written. */
   withDefaults(row: Row): Row {
     if (!row.includes(undefined) || !isLoose(this.#table, row)) return row;
-    const terms = this.#table.columns.map(({ defaultSql, volatile }) => (volatile ? null : defaultSql) ?? 'NULL');
-    const defaults = this.#db.row(`SELECT ${terms.join(', ')}`) as Row;
+    const defaults = this.defaults();
     return row.map((value, i) => (value === undefined ? defaults[i] : value));
+  }
+
+  /** NULL for a default that would differ between replicas. */
+  defaults(): Row {
+    const terms = this.#table.columns.map(({ defaultSql, volatile }) => (volatile ? null : defaultSql) ?? 'NULL');
+    return this.#db.row(`SELECT ${terms.join(', ')}`) as Row;
   }
 
   insert(row: Row): void {

@@ -57,6 +57,16 @@ export class Reshaper {
     });
   }
 
+  /** Adds the tables and columns that a scratch file lacks of `definition`. */
+  widen(session: Session, definition: Definition): Session {
+    return session.reopen(() => {
+      removeStandIns(session.db);
+      stopCapture(session.db);
+      widen(session.db, definition);
+      adopt(session.db, definition);
+    });
+  }
+
   after(session: Session, { definition, additive }: Verdict, { seq, origin, basis }: Arrival): Session {
     if (additive) return session;
     const { db, schema } = session;
