@@ -6,62 +6,113 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import type { CellWrite } from '../apply/history.ts';
 import { type Effect, effectOf } from '../capture/net.ts';
+import { COUNTED } from '../migrate/counts.ts';
+import { successionOf } from '../migrate/patch.ts';
 import type { Session } from '../replica/session.ts';
-import { isNumbered, numberName, type Table } from '../schema/table.ts';
-import { Birth, type Form, numberIn } from '../seal/transaction.ts';
-import { foldCase, highestOf } from '../sqlite/value.ts';
+import type { Rename } from '../schema/definition.ts';
+import { columnIndex } from '../schema/read-table.ts';
+import { isNumbered, numberName, numberNamed, type Table } from '../schema/table.ts';
+import { isBackfill } from '../seal/clock.ts';
+import { exactText, highestOf, type Row } from '../sqlite/value.ts';
 import { ViewReader, viewOf } from './diff.ts';
-import { Side } from './side.ts';
+import { Moves } from './moves.ts';
+import { isReal, Side } from './side.ts';
 
-/** For each table, by a row's number in the file, its number in the stream. */
-type Moves = Map<Table, Map<bigint, bigint>>;
-
-export function alignNumbers(copy: Session, stream: Session): void {
-  const moves: Moves = new Map();
-  for (const held of copy.schema.tables.filter(isNumbered)) {
-    const table = stream.schema.byName.get(foldCase(held.name));
-    const moved = table && movesOf(copy, held, stream, table);
-    if (moved?.size) moves.set(held, moved);
+/** Adds what it has moved to `moves`. `renames` lead from the stream's names to the copy's. */
+export function alignNumbers(copy: Session, stream: Session, moves: Moves, renames: Rename[] = []): void {
+  const [ours, theirs] = Side.pair(copy.db, stream.db);
+  const now = new Moves();
+  for (const { old, table, sources } of stream.schema.tables.map((one) => successionOf(one, copy.schema, renames))) {
+    if (!table || !isNumbered(table) || !isNumbered(old)) continue;
+    const content = table.columns.filter(
+      ({ numbers, volatile, counter }, i) => sources[i] >= 0 && !numbers && !volatile && !counter,
+    );
+    const columns = content.map(({ name }) => columnIndex(table, name));
+    const moved = movesOf(
+      new Numbering(copy, ours, table, columns),
+      new Numbering(
+        stream,
+        theirs,
+        old,
+        columns.map((i) => sources[i]),
+      ),
+    );
+    for (const each of [now, moves]) each.add(table, moved);
   }
-  for (const table of copy.schema.tables) {
-    if (table.columns.some(({ numbers }) => numbers && moves.has(numbers))) move(copy, table, moves);
+  for (const table of copy.schema.tables) if (now.touches(table)) move(copy, table, now);
+}
+
+/** One side's rows of a table that SQLite numbers. */
+class Numbering {
+  readonly side: Side;
+  readonly #session: Session;
+  readonly #table: Table;
+  readonly #content: number[];
+
+  constructor(session: Session, side: Side, table: Table, content: number[]) {
+    this.side = side;
+    this.#session = session;
+    this.#table = table;
+    this.#content = content;
+  }
+
+  /** The numbers that SQLite assigned, as far as the history knows. */
+  assigned(): bigint[] {
+    const { id } = this.#table;
+    return this.side.db
+      .all<{ mark: string }>('SELECT mark FROM _tidemark_history WHERE mark > ? AND mark < ? AND birth', [
+        `${id}:`,
+        `${id};`,
+      ])
+      .map(({ mark }) => numberNamed(mark));
+  }
+
+  birthOf(number: bigint): CellWrite {
+    return this.side.writesOf(numberName(this.#table, number))[0];
+  }
+
+  /** Equal on both sides for one row. A clock does not tell a tool's rows apart, nor those of a file and its copy. */
+  idOf(number: bigint): string {
+    const birth = this.birthOf(number);
+    const id = isBackfill(birth[1]) ? 'tool' : `${this.side.replicaOf(birth)} ${birth[1]}`;
+    if (isReal(birth) && ['held', 'lost'].includes(this.side.standing(birth))) return id;
+    const row = this.read(number);
+    return `${id} ${exactText(this.#content.map((i) => row?.[i]))}`;
+  }
+
+  read(number: bigint): Row | undefined {
+    return this.#session.writer.rows(this.#table).read(this.#table.columns.map(() => number));
+  }
+
+  get top(): bigint {
+    return highestOf(this.side.history.top(this.#table), [this.#session.writer.rows(this.#table).highest()]);
   }
 }
 
-/** By number, the inserts of the table's rows that SQLite numbered. */
-function birthsOf({ db }: Side, { id }: Table): Map<bigint, CellWrite> {
-  const rows = db.all<{ mark: string; bornClock: number; bornOrigin: number }>(
-    'SELECT mark, bornClock, bornOrigin FROM _tidemark_history WHERE mark > ? AND mark < ? AND birth',
-    [`${id}:`, `${id};`],
-  );
-  return new Map(rows.map((row) => [BigInt(row.mark.split(':')[1]), ['', row.bornClock, row.bornOrigin, 0]]));
-}
-
-function movesOf(copy: Session, held: Table, stream: Session, table: Table): Map<bigint, bigint> {
-  const [ours, theirs] = [new Side(copy.db), new Side(stream.db)];
-  const idOf = (side: Side, birth: CellWrite) => `${side.replicaOf(birth)} ${birth[1]}`;
-  const holds = ({ writer }: Session, of: Table, number: bigint) =>
-    writer.rows(of).has(of.key, of.keyCollations, [number]);
-  const numbers = new Map([...birthsOf(theirs, table)].map(([number, birth]) => [idOf(theirs, birth), number]));
-  const moves = new Map<bigint, bigint>();
-  const strangers: bigint[] = [];
-  for (const [number, birth] of birthsOf(ours, held)) {
-    const known = numbers.get(idOf(ours, birth));
-    if (known !== undefined) {
-      if (known !== number) moves.set(number, known);
-    } else if (holds(stream, table, number)) {
-      const [occupant] = theirs.writesOf(numberName(table, number));
-      // An occupant from before the fork is this very row, or one that the file deleted to make room.
-      if (occupant[3] > 1 || theirs.isNewTo(ours, occupant)) strangers.push(number);
-    }
+function movesOf(ours: Numbering, theirs: Numbering): Map<bigint, bigint> {
+  const [mine, streams] = [ours.assigned(), theirs.assigned()];
+  const candidates = Map.groupBy(streams, (number) => theirs.idOf(number));
+  const known = new Map<bigint, bigint>();
+  for (const number of mine) {
+    const alike = candidates.get(ours.idOf(number)) ?? [];
+    const [match] = alike.splice(Math.max(0, alike.indexOf(number)), 1);
+    if (match !== undefined) known.set(number, match);
   }
-  const inTheWay = [...moves.values()].filter((number) => !moves.has(number) && holds(copy, held, number));
-  let top = highestOf(ours.history.top(held), [
-    theirs.history.top(table),
-    copy.writer.rows(held).highest(),
-    stream.writer.rows(table).highest(),
-  ]);
-  for (const number of [...new Set([...strangers, ...inTheWay])].sort((a, b) => Number(a - b)))
+  const taken = new Set(known.values());
+  const isStranger = (number: bigint) => {
+    if (known.has(number) || !ours.read(number) || !theirs.read(number)) return false;
+    if (taken.has(number)) return true;
+    const [birth, occupant] = [ours.birthOf(number), theirs.birthOf(number)];
+    if (isBackfill(occupant[1])) return isReal(birth) && !!birth[4];
+    const isUnseen = theirs.side.isNew(occupant);
+    // An occupant from before the fork is this very row, or one that the file deleted to make room.
+    if (birth[4]) return isUnseen || occupant[3] > 1;
+    // A key that the application has supplied since stays what it is.
+    return isUnseen && !!occupant[4] && !ours.side.isNew(birth);
+  };
+  const moves = new Map(known.entries().filter(([from, to]) => from !== to));
+  let top = highestOf(ours.top, [theirs.top]);
+  for (const number of [...new Set([...mine, ...streams])].filter(isStranger).sort((a, b) => Number(a - b)))
     moves.set(number, ++top);
   return moves;
 }
@@ -70,11 +121,7 @@ function movesOf(copy: Session, held: Table, stream: Session, table: Table): Map
 function move({ db, writer }: Session, table: Table, moves: Moves): void {
   const [leaving, arriving]: Effect[][] = [[], []];
   for (const row of new ViewReader(db, table, viewOf('main', table)).rows()) {
-    const moved = row.map((value, i) => {
-      const [root, number] = [table.columns[i].numbers, numberIn(value)];
-      const to = root && number !== undefined ? moves.get(root)?.get(number) : undefined;
-      return to === undefined ? value : new Birth(0, to, typeof value as Form).valueFor(to);
-    });
+    const moved = moves.cells(table, row) as Row;
     if (moved.every((value, i) => Object.is(value, row[i]))) continue;
     leaving.push(effectOf(table, row, null));
     arriving.push(effectOf(table, null, moved));
@@ -82,6 +129,8 @@ function move({ db, writer }: Session, table: Table, moves: Moves): void {
   const refusal = writer.write([...leaving, ...arriving]);
   if (refusal) throw new TidemarkError('database', `Rows of ${table.name} could not be renumbered. ${refusal.reason}`);
   const rename = 'UPDATE OR REPLACE _tidemark_history SET mark = ? WHERE mark = ?';
-  for (const { name } of leaving) db.run(rename, [`~${name}`, name]);
-  for (const [i, { name }] of leaving.entries()) db.run(rename, [arriving[i].name, `~${name}`]);
+  for (const prefix of ['', COUNTED]) {
+    for (const { name } of leaving) db.run(rename, [`~${name}`, prefix + name]);
+    for (const [i, { name }] of leaving.entries()) db.run(rename, [prefix + arriving[i].name, `~${name}`]);
+  }
 }

@@ -5,12 +5,13 @@ import { covers } from '../capture/trail.ts';
 import { isKnownConflict } from '../conflicts/table.ts';
 import { UNACCOUNTED, unaccounted } from '../migrate/doubts.ts';
 import type { Session } from '../replica/session.ts';
-import { isLoose, numberName, type Table } from '../schema/table.ts';
+import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts';
 import { listOutbox, outboxHash } from '../seal/outbox.ts';
 import type { Sealable } from '../seal/sealer.ts';
-import { type Birth, type Transaction, transactionId } from '../seal/transaction.ts';
+import { Birth, type Cells, type Change, type Transaction, transactionId } from '../seal/transaction.ts';
 import { foldCase } from '../sqlite/value.ts';
 import type { Mirror } from './mirror.ts';
+import type { Moves } from './moves.ts';
 import { type Keepsake, Reissuer } from './reissuer.ts';
 import { remainder, type Twin, writtenAs } from './twin.ts';
 
@@ -20,8 +21,13 @@ export interface Evidence {
   twin: Twin;
   /** The id's origin as of the mirror's checkpoint, if that is past the file's cursor: those segments are gone. */
   compacted: Origin | undefined;
-  /** The transactions up to here have been sent some other way. */
-  sentUpto?: number;
+  /** After a reseed: the transactions up to `sentUpto` have come back as a recovery, and some rows have other numbers. */
+  recovered?: Recovered;
+}
+
+interface Recovered {
+  sentUpto: number;
+  moves: Moves;
 }
 
 interface Unsent {
@@ -77,11 +83,13 @@ export class Inheritance {
       const { transaction, basis } = pendings.transactionOf(pending);
       const steps = pendings.stepsOf(pending);
       const { replicaSeq } = pending;
-      if (replicaSeq <= deliveredUpto || transaction.localSeq <= (evidence.sentUpto ?? 0)) {
-        for (const { table, written } of numberedIn(transaction, steps)) {
+      const { recovered } = evidence;
+      if (recovered ? transaction.localSeq <= recovered.sentUpto : replicaSeq <= deliveredUpto) {
+        for (const { table, written, number } of numberedIn(transaction, steps)) {
+          const name = `${transaction.localSeq}/${table.name}/${written}`;
+          if (recovered) this.#numbers.set(name, number);
           // The record of its number may have been pruned since.
-          const known = basis >= mirror.member.horizon && evidence.sentUpto === undefined;
-          if (!known) this.#numbers.set(`${transaction.localSeq}/${table.name}/${written}`, null);
+          else if (basis < mirror.member.horizon) this.#numbers.set(name, null);
         }
         continue;
       }
@@ -98,8 +106,9 @@ export class Inheritance {
         if (keepsake.locals || keepsake.row || pending.numbers) keepsakes.set(index, keepsake);
       }
       this.unsent.push({
-        transaction,
-        basis,
+        transaction: recovered ? this.#moved(session, transaction, recovered) : transaction,
+        // A reseeded stream counts anew, so only the values can tell what a transaction has missed.
+        basis: recovered ? Infinity : basis,
         layout: outbox.open(replicaSeq).layout,
         replicaSeq,
         keepsakes: keepsakes.size > 0 ? keepsakes : undefined,
@@ -148,7 +157,29 @@ export class Inheritance {
     reissuer.flush();
   }
 
+  /** The transaction, with the rows that were there before the reseed under their numbers in the new stream. */
+  #moved({ db, pendings }: Session, transaction: Transaction, { sentUpto, moves }: Recovered): Transaction {
+    const move = ({ table }: Change, cells: Cells | null | undefined) => {
+      const numbered = cells?.map((cell, i) => {
+        if (!(cell instanceof Birth) || cell.localSeq > sentUpto) return cell;
+        const { localSeq, number, form } = cell;
+        const known = this.#numbers.get(`${localSeq}/${table.columns[i].numbers?.name}/${number}`);
+        const failed = pendings.get(localSeq) || isKnownConflict(db, transactionId(this.#replica, localSeq));
+        return !known && failed ? new Birth(0, number, form) : cell.valueFor(known ?? number);
+      });
+      return numbered ? moves.cells(table, numbered) : null;
+    };
+    const changes = transaction.changes.map((change) => {
+      const { table, before, old, after } = change;
+      const key = !before && isNumbered(table) ? table.key[0] : -1;
+      const values = move(change, after)?.map((cell, i) => (i === key ? after?.[i] : cell)) ?? null;
+      return { ...change, before: move(change, before), old: move(change, old), after: values };
+    });
+    return { ...transaction, changes };
+  }
+
   #numberOf({ db, rebase }: Session, table: Table, birth: Birth): bigint | undefined {
+    if (this.#evidence.recovered) return undefined;
     const recorded = this.#numbers.get(`${birth.localSeq}/${table.name}/${birth.number}`);
     const twins = this.#sentAs.get(birth.localSeq);
     if (recorded && !twins) return recorded;

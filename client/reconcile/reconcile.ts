@@ -5,7 +5,7 @@
  */
 import { TidemarkError } from '../../protocol/errors.ts';
 import { ZERO_HASH } from '../../protocol/ids.ts';
-import { findOrigin } from '../apply/ledger.ts';
+import { findOrigin, listOrigins, type Origin } from '../apply/ledger.ts';
 import { judgeMigration } from '../migrate/migration.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
@@ -15,6 +15,8 @@ import type { Member } from '../stream/index.ts';
 import type { CallOptions } from '../sync/link.ts';
 import { type Evidence, Inheritance } from './inheritance.ts';
 import { type Mirror, withMirror } from './mirror.ts';
+import { Moves } from './moves.ts';
+import { reachOf } from './reach.ts';
 import { sendMigration } from './send-migration.ts';
 import { takeBookkeeping, takeRows } from './transplant.ts';
 import { Twin } from './twin.ts';
@@ -29,6 +31,7 @@ export interface ReconcileOptions extends CallOptions {
 
 export async function reconcile(engine: Engine, options: ReconcileOptions): Promise<void> {
   const { replica, seq, hash } = readState(engine.db);
+  const origins = listOrigins(engine.db);
   const twin = await engine.afterSealing(
     ({ names, pendings }) =>
       new Twin(
@@ -41,7 +44,9 @@ export async function reconcile(engine: Engine, options: ReconcileOptions): Prom
   await withMirror(engine, { ...options, from: options.quick ? 'newest' : seq }, async (mirror) => {
     const compacted = mirror.startSeq > seq ? findOrigin(mirror.db, replica) : undefined;
     await mirror.follow(seq, twin.observe);
-    if (mirror.cursor.seq === seq && mirror.cursor.hash !== hash) {
+    // Below the horizon there is no running hash to compare, but each replica's chain still tells.
+    const isLost = (origin: Origin) => reachOf(engine.db, origin, mirror.db).certain;
+    if (mirror.cursor.seq === seq ? mirror.cursor.hash !== hash : mirror.startSeq > seq && origins.some(isLost)) {
       throw new TidemarkError('relay-rolled-back', `The relay's stream up to ${seq} is not this file's.`);
     }
     await settleOn(engine, mirror, { replica, twin, compacted }, options);
@@ -79,7 +84,7 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
   // Another process on the file has got further meanwhile, and may already have sent what it reissued.
   if (state.replica !== evidence.replica) return undefined;
   const follow = () => mirror.follow(Infinity, evidence.twin.observe);
-  const reseeded = evidence.sentUpto !== undefined;
+  const reseeded = evidence.recovered !== undefined;
   if (!reseeded && state.seq > mirror.cursor.seq) {
     const { seq } = state;
     return async () => {
@@ -113,12 +118,11 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
   }
 
   const unsentSeqs = new Set(unsent.map(({ transaction }) => transaction.localSeq));
-  takeRows(session, mirror, {
-    isStranger(name) {
-      const inserter = pendings.inserterOf(name);
-      return inserter?.written !== undefined && unsentSeqs.has(inserter.localSeq);
-    },
-  });
+  const isStranger = (name: string) => {
+    const inserter = pendings.inserterOf(name);
+    return inserter?.written !== undefined && unsentSeqs.has(inserter.localSeq);
+  };
+  (evidence.recovered?.moves ?? new Moves()).carryOut(session, () => takeRows(session, mirror, { isStranger }));
   if (keeps) {
     const next = takeBookkeeping(session, mirror, () => {
       for (const pending of pendings.values().filter(({ replicaSeq }) => replicaSeq <= deliveredUpto))

@@ -4,24 +4,39 @@
  */
 import { type CellWrite, cellsOf, type History, type Stamp } from '../apply/history.ts';
 import { findOrigin, type Origin, saveOrigin } from '../apply/ledger.ts';
+import { addLink } from '../apply/links.ts';
 import type { Step } from '../apply/plan.ts';
 import type { Connection } from '../sqlite/connection.ts';
+import { type Gap, markGaps } from './gaps.ts';
 
 /** A write, with its origin as a position in `origins`. The column '' stands for the row's insert, with its birth as the total. */
 export type RecoveredWrite = [column: string, clock: number, origin: number, total?: CellWrite[4]];
+
+export type RecoveredLink = [
+  origin: number,
+  replicaSeq: number,
+  hash: string,
+  localSeq: number,
+  clock: number,
+  aside: number,
+];
 
 export interface Recovery {
   /** How far the store now has each of these replicas' writes. */
   origins: Omit<Origin, 'id'>[];
   /** By the index of a change, the writes that it brings back. */
   writes: [index: number, writes: RecoveredWrite[]][];
+  /** The segments that it accounts for. */
+  links?: RecoveredLink[];
+  /** Where its author lacked their writes. */
+  gaps?: Gap[];
 }
 
 /** Puts the recovered writes in the history under their first authors. */
 export function recordRecovery(
   db: Connection,
   history: History,
-  { origins, writes }: Recovery,
+  { origins, writes, links = [], gaps = [] }: Recovery,
   steps: Step[],
   stamp: Stamp,
 ): void {
@@ -29,6 +44,9 @@ export function recordRecovery(
     const known = findOrigin(db, origin.replica);
     return known && known.stagedUpto >= origin.stagedUpto ? known.id : saveOrigin(db, origin);
   });
+  for (const [position, replicaSeq, hash, localSeq, clock, aside] of links)
+    addLink(db, ids[position], { replicaSeq, hash, localSeq, clock, seq: stamp.seq, aside });
+  markGaps(history, gaps, stamp.seq);
   const byIndex = new Map(writes);
   for (const { index, name, table, after } of steps) {
     const recovered = byIndex.get(index);

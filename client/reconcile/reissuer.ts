@@ -139,8 +139,8 @@ export class Reissuer {
     };
   }
 
-  /** A transaction that only carries these changes into the list of conflicts. */
-  aside(changes: Change[], reason: string): Sealable {
+  /** A transaction that only carries these changes into the list of conflicts. With `localSeq`, the births of 0 that did not take place are its own. */
+  aside(changes: Change[], reason: string, localSeq = 0): Sealable {
     const carry = (table: Table, cells: Cells | null) =>
       cells?.map((cell, i) => {
         if (!(cell instanceof Birth)) return cell;
@@ -149,7 +149,7 @@ export class Reissuer {
         if (born) return new Birth(born.localSeq, born.number, cell.form);
         const number = root && !this.#asides.has(cell.localSeq) ? this.#earlier(root, cell) : undefined;
         return number === undefined
-          ? new Birth(this.#asides.get(cell.localSeq) ?? 0, cell.number, cell.form)
+          ? new Birth(this.#asides.get(cell.localSeq) ?? (cell.localSeq === 0 ? localSeq : 0), cell.number, cell.form)
           : cell.valueFor(number);
       }) ?? null;
     const carried = changes.flatMap(withStray).map(({ table, before, after, assigned }) => ({

@@ -1,21 +1,39 @@
+import { addToTotal, amountOf, type Total } from '../apply/counter.ts';
 import { type CellWrite, cellsOf, History } from '../apply/history.ts';
 import { listOrigins, type Origin } from '../apply/ledger.ts';
+import { COUNTED } from '../migrate/counts.ts';
+import { rowName, type Table } from '../schema/table.ts';
+import { isBackfill } from '../seal/clock.ts';
 import type { Connection } from '../sqlite/connection.ts';
+import type { Row } from '../sqlite/value.ts';
+import { type Reach, reachOf, type Standing } from './reach.ts';
 
-/** One of two histories that have forked, and how far it has each replica's writes. */
+const UNRECORDED: CellWrite = ['', 0, 0, 0];
+
+/** One of two histories that have forked, and how much of it the other has. */
 export class Side {
   readonly db: Connection;
   readonly history: History;
   readonly origins: Origin[];
+  /** True if the other may lack writes whose history this one has pruned. */
+  readonly forgetful: boolean;
   readonly #byId: Map<number, Origin>;
   readonly #byReplica: Map<string, Origin>;
+  readonly #reaches: Map<number, Reach>;
+  readonly #deletes = new Map<number, boolean>();
 
-  constructor(db: Connection) {
+  constructor(db: Connection, other: Connection) {
     this.db = db;
     this.history = new History(db);
     this.origins = listOrigins(db);
     this.#byId = new Map(this.origins.map((origin) => [origin.id, origin]));
     this.#byReplica = new Map(this.origins.map((origin) => [origin.replica, origin]));
+    this.#reaches = new Map(this.origins.map((origin) => [origin.id, reachOf(db, origin, other)]));
+    this.forgetful = this.#reaches.values().some(({ forgotten }) => forgotten);
+  }
+
+  static pair(a: Connection, b: Connection): [Side, Side] {
+    return [new Side(a, b), new Side(b, a)];
   }
 
   replicaOf(write: CellWrite): string {
@@ -26,15 +44,75 @@ export class Side {
     return this.#byReplica.get(replica);
   }
 
-  /** True if `other` lacks this write of ours. */
-  isNewTo(other: Side, write: CellWrite): boolean {
-    return write[1] > (other.origin(this.replicaOf(write))?.clock ?? 0);
+  reach({ id }: Origin): Reach {
+    return this.#reaches.get(id) as Reach;
   }
 
-  /** All of a row's writes. The first is its insert or delete, which has the row's birth in the place of a total. */
+  /** What a migration tool wrote counts as held, since each fork runs the tool for itself. */
+  standing([column, clock, origin, , total]: CellWrite): Standing {
+    const reach = this.#reaches.get(origin);
+    if (!reach) return 'held';
+    // A backfill takes the place of its origin's clock in a counter, but not of its total.
+    if (isBackfill(clock)) return column !== '' && total !== undefined ? reach.rest : 'held';
+    return clock <= reach.shared.clock ? 'held' : clock <= reach.told.clock ? 'told' : reach.rest;
+  }
+
+  readonly isNew = (write: CellWrite): boolean => this.standing(write) !== 'held';
+
+  /** True for a backfill that the other lacks. It may have replaced a write that the other lacks too. */
+  mayHide([, clock, origin, seq]: CellWrite): boolean {
+    const reach = this.#reaches.get(origin);
+    return isBackfill(clock) && !!reach && reach.rest !== 'held' && seq > reach.shared.seq;
+  }
+
+  /**
+   * All of a row's writes. The first is its insert or delete, which has the row's birth in the place of a total. The
+   * totals of counters are without what migrations have added.
+   */
   writesOf(name: string): CellWrite[] {
     const history = this.history.get(name);
-    if (!history) return [['', 0, 0, 0]];
-    return [['', history.bornClock, history.bornOrigin, history.bornSeq, history.birth], ...cellsOf(history)];
+    if (!history) return [UNRECORDED];
+    const cells = cellsOf(history).map((cell): CellWrite => {
+      const [column, clock, origin, seq, total] = cell;
+      if (total === undefined) return cell;
+      const own = addToTotal(total, amountOf(this.counted(name, column, origin)), 0n);
+      return isBackfill(clock) && Number(own) === 0 ? [column, clock, origin, seq] : [column, clock, origin, seq, own];
+    });
+    return [['', history.bornClock, history.bornOrigin, history.bornSeq, history.birth], ...cells];
   }
+
+  /** A keyless row is named by its values, so its history from before a column was added is under a shorter name. */
+  writesOfRow(table: Table, row: Row): CellWrite[] {
+    const writes = this.writesOf(rowName(table, row));
+    for (let width = row.length - 1; width > 0 && !isReal(writes[0]) && table.key.length === 0; width--) {
+      const earlier = this.writesOf(rowName(table, row.slice(0, width)));
+      if (isReal(earlier[0])) return earlier;
+    }
+    return writes;
+  }
+
+  /** True if it has deleted some row of the table, and the other lacks that. */
+  hasNewDeletes({ id }: Table): boolean {
+    const sql = `SELECT max(bornClock) AS clock, bornOrigin AS origin FROM _tidemark_history
+      WHERE mark GLOB ? AND diedSeq AND NOT bornSeq GROUP BY bornOrigin`;
+    const found =
+      this.#deletes.get(id) ??
+      this.db
+        .all<{ clock: number; origin: number }>(sql, [`${id}[:#]*`])
+        .some(({ clock, origin }) => this.isNew(['', clock, origin, 0]));
+    this.#deletes.set(id, found);
+    return found;
+  }
+
+  /** What migrations have added to a counter: those that `origin` sent, or all. */
+  counted(name: string, column: string, origin?: number): Total | undefined {
+    return cellsOf(this.history.get(COUNTED + name))
+      .filter((cell) => cell[0] === column && (origin === undefined || cell[2] === origin))
+      .reduce<Total | undefined>((sum, cell) => addToTotal(sum, 0n, amountOf(cell[4])), undefined);
+  }
+}
+
+/** True for a write of the application's that the history still knows. */
+export function isReal([, clock]: CellWrite): boolean {
+  return clock > 0 && !isBackfill(clock);
 }

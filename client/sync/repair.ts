@@ -1,8 +1,8 @@
 /** Which repair each refusal calls for. */
 import { type ErrorKind, TidemarkError } from '../../protocol/errors.ts';
 import { pickUpChanges } from '../migrate/outside.ts';
+import { followReseed } from '../reconcile/follow-reseed.ts';
 import { reconcile } from '../reconcile/reconcile.ts';
-import { followReseed } from '../reconcile/reseed.ts';
 import type { Engine } from '../replica/engine.ts';
 import { isUnrecorded, readState, schemaAilment } from '../replica/state.ts';
 import type { Link } from './link.ts';

@@ -1,0 +1,135 @@
+/** A replica that meets a reseeded stream sends what it holds beyond that, and takes the result. */
+import { TidemarkError } from '../../protocol/errors.ts';
+import { findOrigin } from '../apply/ledger.ts';
+import type { Engine } from '../replica/engine.ts';
+import type { Session } from '../replica/session.ts';
+import { type Enrolled, membershipOf, readEnrolled, readState } from '../replica/state.ts';
+import type { Definition } from '../schema/definition.ts';
+import { differences, shapeOf } from '../schema/shape.ts';
+import { isNumbered } from '../schema/table.ts';
+import { listOutbox, nextToSend, outboxHash } from '../seal/outbox.ts';
+import type { Member } from '../stream/index.ts';
+import type { CallOptions } from '../sync/link.ts';
+import { absorb } from './absorb.ts';
+import { alignNumbers } from './align-numbers.ts';
+import { LostMigration, relate, renamesTo } from './lost-migration.ts';
+import { type Mirror, withMirror } from './mirror.ts';
+import { Moves } from './moves.ts';
+import { linkIn } from './reach.ts';
+import { settleOn } from './reconcile.ts';
+import { recordOffline } from './record-offline.ts';
+import { Reissuer } from './reissuer.ts';
+import { packAlone } from './send-migration.ts';
+import { sealRecovery } from './send-recovery.ts';
+import { migrationsOf, sequenceUnsent } from './sequence-unsent.ts';
+import { Twin } from './twin.ts';
+import { withCopy } from './working-copy.ts';
+
+const MAX_TRIES = 10;
+
+const storeOf = ({ db }: Mirror) => (readEnrolled(db) as Enrolled).store;
+
+/** Brings the file onto the stream that `member` belongs to, which an owner has reseeded. */
+export async function followReseed(engine: Engine, member: Member, options: CallOptions): Promise<void> {
+  await recordOffline(engine, options);
+  for (let tries = 1; ; tries++) {
+    try {
+      const done = await withMirror(engine, { ...options, member, from: 'newest' }, async (mirror) => {
+        await mirror.follow();
+        return withCopy(engine, options, (copy) => recover(engine, mirror, copy, options));
+      });
+      if (!done) await absorb(engine, { ...options, member, doubtful: true });
+      return;
+    } catch (error) {
+      // Another replica may have brought back the same writes meanwhile.
+      if (!(error instanceof TidemarkError && error.kind === 'head-moved') || tries === MAX_TRIES) throw error;
+    }
+  }
+}
+
+/** False if the file's schema and the stream's have gone different ways. */
+async function recover(engine: Engine, mirror: Mirror, copy: Mirror, { signal }: CallOptions): Promise<boolean> {
+  const { replica, membership } = readState(copy.db);
+  // Another process on the file has been quicker.
+  if (membership === membershipOf(mirror.member)) return true;
+  const head = findOrigin(mirror.db, replica);
+  const { twin, uptoSegment } = copy.replica.write((session) => ({
+    twin: new Twin(replica, session.names, []),
+    uptoSegment: lastOwnSegment(session, mirror),
+  }));
+  const blanks = sequenceUnsent(copy, uptoSegment);
+  const [ours, theirs] = [storeOf(copy), storeOf(mirror)];
+  const relation = relate(ours, theirs);
+  if (relation === 'apart') return false;
+  if (relation === 'behind') {
+    const what = differences(shapeOf(ours), shapeOf(theirs)).join('; ');
+    throw new TidemarkError('schema-ahead', `The store has migrated, and this file has not: ${what}.`);
+  }
+
+  const moves = new Moves();
+  const align = (stream: Session) => copy.replica.write((held) => alignNumbers(held, stream, moves));
+  if (relation === 'ahead') await sendLostMigration(engine, mirror, copy, ours, moves);
+  mirror.replica.write((stream) => {
+    align(stream);
+    sealRecovery(stream, copy, blanks, moves);
+  });
+  await send(mirror);
+  mirror.replica.write((stream) => {
+    align(stream);
+    for (const table of stream.schema.tables.filter(isNumbered)) {
+      const isGone = (to: bigint | null) => !stream.writer.rows(table).has(table.key, table.keyCollations, [to]);
+      moves.add(table, new Map([...moves.of(table).values()].filter(isGone).map((to) => [to as bigint, null])));
+    }
+  });
+  // Joiners get a new schema from a checkpoint.
+  if (relation === 'ahead') await mirror.publish().catch(engine.ignoreRefusal);
+  const recovered = { sentUpto: readState(copy.db).localSeq, moves };
+  // A twin's transactions have the same ids as this file's, so its clock is all that tells which may be in the stream.
+  const compacted = uptoSegment < Infinity ? head : undefined;
+  await settleOn(engine, mirror, { replica, twin, compacted, recovered }, { signal });
+  return true;
+}
+
+/** If a copy of the file has taken the replica's chain another way, the last segment of the outbox that the stream knows. */
+function lastOwnSegment(session: Session, mirror: Mirror): number {
+  const { db, state } = session;
+  const head = findOrigin(mirror.db, state.replica);
+  if (!head || migrationsOf(session).length > 0) return Infinity;
+  if (outboxHash(db, head.replicaSeq) === head.hash || linkIn(db, findOrigin(db, state.replica), head)?.aside === 0)
+    return Infinity;
+  return listOutbox(db).findLast((entry) => linkIn(mirror.db, head, entry))?.replicaSeq ?? 0;
+}
+
+/** Sends the mirror's own segment, or another, which the relay takes only if the stream still ends where the mirror does. */
+async function send(mirror: Mirror, bytes = nextToSend(mirror.db, 0)?.bytes): Promise<void> {
+  if (!bytes) return;
+  const { transport, signal } = mirror.link;
+  const { seq } = mirror.cursor;
+  const { refusal } = await transport.append([bytes], { ifHead: seq, signal });
+  if (refusal) throw refusal;
+  await mirror.follow(seq + 1);
+}
+
+async function sendLostMigration(
+  engine: Engine,
+  mirror: Mirror,
+  copy: Mirror,
+  to: Definition,
+  moves: Moves,
+): Promise<void> {
+  const renames = mirror.replica.write((stream) => {
+    const found = renamesTo(to, stream);
+    copy.replica.write((held) => alignNumbers(held, stream, moves, found));
+    return found;
+  });
+  const { migration, changes, displaced } = new LostMigration(mirror, copy, storeOf(mirror), to, renames);
+  mirror.replica.write((stream) => {
+    const reissuer = new Reissuer(stream);
+    stream.seal(displaced.map((change) => reissuer.aside([change], 'A migration has left no place for these values.')));
+  });
+  await send(mirror);
+  const replica = engine.replicaOptions.newId();
+  const trail = Buffer.from(replica, 'hex').subarray(0, 6);
+  const transaction = { localSeq: 1, tag: 0, trail, follows: [], settles: null, revives: [], changes, migration };
+  await send(mirror, packAlone(mirror, replica, to.layout, transaction));
+}

@@ -1,0 +1,45 @@
+/**
+ * A file on an older schema passes over the tables and columns that it lacks, so its ledger claims writes that it does not
+ * hold. When a reseeded stream takes that ledger over, it notes these gaps, and other files fill them write by write.
+ */
+import type { History } from '../apply/history.ts';
+import type { Session } from '../replica/session.ts';
+import { foldCase } from '../sqlite/value.ts';
+
+/** A whole table if the column is ''. */
+export type Gap = [layout: string, table: string, column: string];
+
+/** The history never prunes a mark that starts with `h`. */
+export const GAP_MARK = 'h!';
+
+export function markGaps(history: History, gaps: Gap[], seq: number): void {
+  for (const gap of gaps) history.touch(GAP_MARK + JSON.stringify(gap), { seq, origin: 0, contested: false });
+}
+
+/** Tables and columns, by their names in one file. */
+export class Places {
+  readonly #names: Set<string>;
+
+  constructor({ names }: Pick<Session, 'names'>, gaps: Gap[]) {
+    const followed = gaps.map(([layout, table, column]) => names.follow(layout, table, [column]));
+    this.#names = new Set(followed.map(({ table, columns }) => foldCase(`${table}\0${columns[0]}`)));
+  }
+
+  get isEmpty(): boolean {
+    return this.#names.size === 0;
+  }
+
+  has(table: string, column = ''): boolean {
+    return [column, ''].some((name) => this.#names.has(foldCase(`${table}\0${name}`)));
+  }
+}
+
+export function gapsIn(session: Session): Places {
+  const marks = session.db.all<{ mark: string }>('SELECT mark FROM _tidemark_history WHERE mark GLOB ?', [
+    `${GAP_MARK}*`,
+  ]);
+  return new Places(
+    session,
+    marks.map(({ mark }) => JSON.parse(mark.slice(GAP_MARK.length))),
+  );
+}

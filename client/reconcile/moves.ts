@@ -1,0 +1,85 @@
+import { addRenumbering } from '../apply/renumberings.ts';
+import { effectOf } from '../capture/net.ts';
+import type { Session } from '../replica/session.ts';
+import { isLoose, type Table } from '../schema/table.ts';
+import { Birth, type Cells, type Form, numberIn } from '../seal/transaction.ts';
+import { foldCase, type Row } from '../sqlite/value.ts';
+import { ViewReader, viewOf } from './diff.ts';
+
+/** The rows that have other numbers in a reseeded stream than in the file. */
+export class Moves {
+  /** By a table's folded name and a row's number in the file. Null for a row that the stream lacks. */
+  readonly #tables = new Map<string, Map<bigint, bigint | null>>();
+
+  /** Takes in moves that follow the earlier ones. */
+  add(table: Table, later: Map<bigint, bigint | null>): void {
+    if (later.size === 0) return;
+    const earlier = this.of(table);
+    const moved = new Set(earlier.values());
+    const all = [
+      ...later.entries().filter(([from]) => !moved.has(from)),
+      ...earlier
+        .entries()
+        .map(([from, to]) => [from, to !== null && later.has(to) ? later.get(to) : to] as [bigint, bigint | null]),
+    ];
+    this.#tables.set(foldCase(table.name), new Map(all.filter(([from, to]) => from !== to)));
+  }
+
+  of({ name }: Table): Map<bigint, bigint | null> {
+    return this.#tables.get(foldCase(name)) ?? new Map();
+  }
+
+  /** True if one of these columns can hold a number that moves. */
+  touches({ columns }: Table, among = [...columns.keys()]): boolean {
+    return among.some((i) => columns[i].numbers && this.of(columns[i].numbers).size > 0);
+  }
+
+  /** The same cells in the stream's numbers. A row that the stream lacks is named by a birth that never happens. */
+  cells(table: Table, cells: Cells): Cells {
+    return cells.map((cell, i) => {
+      const [root, number] = [table.columns[i].numbers, numberIn(cell)];
+      const to = root && number !== undefined ? this.of(root).get(number) : undefined;
+      if (to === undefined) return cell;
+      const birth = new Birth(0, number as bigint, typeof cell as Form);
+      return to === null ? birth : birth.valueFor(to);
+    });
+  }
+
+  /** Runs `replace`, which gives the file the stream's rows. Local values move with theirs, and the application is told. */
+  carryOut(session: Session, replace: () => void): void {
+    const { db, schema, writer } = session;
+    const moving = schema.tables
+      .filter((table) => table.localColumns.length > 0 && this.touches(table, table.key))
+      .flatMap((table) =>
+        new ViewReader(db, table, viewOf('main', table), table.key)
+          .rows()
+          .map((from) => ({ table, from, to: this.cells(table, from) }))
+          .filter(({ from, to }) => !isLoose(table, from) && to.some((cell, i) => cell !== from[i]))
+          .map((move) => ({ ...move, locals: writer.rows(table).readLocals(move.from) }))
+          .toArray(),
+      );
+    for (const table of schema.tables) this.#tell(session, table);
+    replace();
+    for (const { table, from } of moving) {
+      const stranger = writer.rows(table).read(from);
+      if (stranger) writer.write([effectOf(table, stranger, null), effectOf(table, null, stranger)]);
+    }
+    for (const { table, to, locals } of moving)
+      if (!to.some((cell) => cell instanceof Birth)) writer.writeLocals(table, to as Row, locals);
+  }
+
+  #tell({ db, writer, state, nowMs }: Session, table: Table): void {
+    const sql = 'SELECT localSeq, written FROM _tidemark_renumbering WHERE tableName = ? AND new = ? ORDER BY id DESC';
+    const moves = [...this.of(table)]
+      .filter(([from, to]) => to !== null && writer.rows(table).has(table.key, table.keyCollations, [from]))
+      // A row that has moved before keeps its identity, so that its first number still leads to it.
+      .map(([from, to]) => ({
+        from,
+        to: to as bigint,
+        row: db.row(sql, [table.name, from]) ?? [-state.revision, from],
+      }));
+    // Rows mostly move up, so in this order each finds its place free.
+    for (const { from, to, row } of moves.sort((a, b) => Number(b.from - a.from)))
+      addRenumbering(db, { table: table.name, from, to }, Number(row[0]), row[1] as bigint, nowMs);
+  }
+}

@@ -1,0 +1,64 @@
+/** How much of one replica's chain two forks share. Its hashes decide that, since its clocks and counts can be a twin's. */
+import { findOrigin, type Origin } from '../apply/ledger.ts';
+import { chainOf, type Link, linksAt, shortHash } from '../apply/links.ts';
+import type { Connection } from '../sqlite/connection.ts';
+
+/**
+ * Where a write stands in the other fork. It is `held` there, or `told` as a conflict. A `lost` one is certain to be
+ * missing. A `doubtful` one is on another branch of its replica, which may have the same write under another id.
+ */
+export type Standing = 'held' | 'told' | 'lost' | 'doubtful';
+
+export interface Reach {
+  /** The last link that both have taken. */
+  shared: Link;
+  /** The last that the other has at least as conflicts. */
+  told: Link;
+  /** The links after that, newest first. */
+  unknown: Link[];
+  /** Of the writes in those. */
+  rest: Standing;
+  /** True if the history of some of them is pruned. */
+  forgotten: boolean;
+  /** True if the other is certain to lack some of them, and is not merely without the evidence. */
+  certain: boolean;
+}
+
+const START: Link = { replicaSeq: 0, hash: '', localSeq: 0, clock: 0, seq: 0, aside: 0 };
+
+/** What `db` knows of this segment of the origin's. */
+export function linkIn(
+  db: Connection,
+  origin: Origin | undefined,
+  { replicaSeq, hash }: Pick<Link, 'replicaSeq' | 'hash'>,
+) {
+  if (!origin) return undefined;
+  const links = [...linksAt(db, origin.id, replicaSeq), headOf(origin)];
+  return links.find((link) => link.replicaSeq === replicaSeq && link.hash === shortHash(hash));
+}
+
+function headOf({ replicaSeq, hash, stagedUpto, clock }: Origin): Link {
+  return { ...START, replicaSeq, hash: shortHash(hash), localSeq: stagedUpto, clock };
+}
+
+export function reachOf(db: Connection, origin: Origin, other: Connection): Reach {
+  const theirs = findOrigin(other, origin.replica);
+  const chain = chainOf(db, origin.id);
+  if (chain[0]?.replicaSeq !== origin.replicaSeq) chain.unshift(headOf(origin));
+  const told = chain.find((link) => linkIn(other, theirs, link)) ?? START;
+  const shared = chain.find((link) => linkIn(other, theirs, link)?.aside === 0) ?? START;
+  const unknown = chain.filter(({ replicaSeq }) => replicaSeq > told.replicaSeq);
+  const theirSeq = theirs?.replicaSeq ?? 0;
+  const isHeld = shared.replicaSeq === origin.replicaSeq;
+  const rest = isHeld ? 'held' : unknown.length === 0 ? 'told' : shared.replicaSeq === theirSeq ? 'lost' : 'doubtful';
+  const isTaken = ({ replicaSeq }: Link) =>
+    replicaSeq >= theirSeq || linksAt(other, (theirs as Origin).id, replicaSeq).some(({ aside }) => !aside);
+  return {
+    shared,
+    told,
+    unknown,
+    rest,
+    forgotten: unknown.length < origin.replicaSeq - told.replicaSeq || unknown.some(({ seq }) => seq === 0),
+    certain: unknown.some(isTaken),
+  };
+}
