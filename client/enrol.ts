@@ -6,6 +6,7 @@ import { seedTops } from './apply/history.ts';
 import { cutFirstCheckpoint } from './checkpoint/cut.ts';
 import { downloadPath, sweepScratch, withScratch } from './checkpoint/scratch.ts';
 import { decodeCode } from './keys/invite-code.ts';
+import { CALLS_FOR_RESEED, changeDevice } from './reconcile/reseed.ts';
 import { type DetachOptions, detachFile } from './replica/detach.ts';
 import { Engine } from './replica/engine.ts';
 import { type Environment, type OpenOptions, withEnvironment } from './replica/environment.ts';
@@ -22,7 +23,7 @@ import { Connection } from './sqlite/connection.ts';
 import { explain } from './sqlite/failure.ts';
 import { type Driver, type Handle, locate } from './sqlite/handle.ts';
 import { Store } from './store.ts';
-import { createStore, joinStore, type Member, openStore } from './stream/index.ts';
+import { createStore, joinStore, type Member, type MemberRecord, openStore } from './stream/index.ts';
 import { type CallOptions, transferOptions } from './sync/link.ts';
 
 interface DeviceOptions {
@@ -120,11 +121,18 @@ export function join<H extends Handle>(handle: H, code: string, options: JoinOpt
       (await isStranded(environment, enrolled, options));
     if (!again) refuseSynced(environment, enrolled);
     const vet = again ? undefined : (guest: Member) => vetFile(new Engine(environment, guest), options);
-    const { member, settle } = await joinStore({ ...options, ...environment.member, code, path: db.path, vet });
-    const engine = new Engine(environment, member);
-    await (again ? rejoin(engine, options) : fillReplica(engine, options));
-    await settle();
-    const store = await whenFree(() => new Store(engine, { retires: member.ephemeral }));
+    const enrol = async (fill: typeof rejoin, held?: MemberRecord[]) => {
+      const { member, settle } = await joinStore({ ...options, ...environment.member, code, path: db.path, vet, held });
+      const engine = new Engine(environment, member);
+      await fill(engine, options);
+      await settle();
+      return engine;
+    };
+    // An owner's file that has lost its keys must still be able to reseed a relay that has lost the stream.
+    const engine = await enrol(again ? rejoin : fillReplica).catch((error) =>
+      again && CALLS_FOR_RESEED.includes(error?.kind) ? enrol(changeDevice, readMembers(db)) : Promise.reject(error),
+    );
+    const store = await whenFree(() => new Store(engine, { retires: engine.member.ephemeral }));
     try {
       if (options.migrate) await store.migrate(options.migrate, { signal: options.signal });
     } catch (error) {

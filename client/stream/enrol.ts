@@ -26,6 +26,7 @@ import { requireManifest } from './checkpoint.ts';
 import { holderFields, invite } from './devices.ts';
 import { Member } from './member.ts';
 import { type MemberRecord, Membership } from './membership.ts';
+import { joinWithoutRelay } from './reseed.ts';
 
 export interface MemberOptions extends EndpointOptions {
   /** The key folder: by default TIDEMARK_HOME, or else the system's place for application data. */
@@ -54,6 +55,8 @@ export interface JoinStoreOptions extends EnrolOptions {
   readonly ephemeral?: boolean | undefined;
   /** Reads the store as the invite, which stays unused if this throws. */
   readonly vet?: ((guest: Member) => Promise<void>) | undefined;
+  /** A file's members, to join in place of the relay's. */
+  readonly held?: readonly MemberRecord[] | undefined;
 }
 
 export interface OpenStoreOptions extends MemberOptions {
@@ -159,6 +162,11 @@ export async function joinStore(options: JoinStoreOptions): Promise<Enrolment> {
   const membership = new Membership(storeId, genesisHash);
   const actor = await actorOf(secret, membership, endpoint, options);
 
+  if (options.held) {
+    await joinWithoutRelay(actor, await actorOf(code.secret, membership, endpoint, options), options.held, deviceName);
+    await folder.saveDevice(storeId, actor.identity.signer.id, { secret, genesisHash });
+    return { member: new Member(actor, folder), settle: () => folder.endAttempt(intent) };
+  }
   let checkpointSeq: number | undefined;
   try {
     if (resumed) checkpointSeq = (await requireManifest(actor.client, options)).cursor.seq;

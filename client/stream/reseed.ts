@@ -10,8 +10,8 @@ import { keyId } from '../../protocol/signing.ts';
 import { bearer } from '../transport/bearer.ts';
 import type { Abortable } from '../transport/transport.ts';
 import { type Actor, blankActor, refresh, signedByNow } from './actor.ts';
-import { revokeFields } from './devices.ts';
-import type { Membership } from './membership.ts';
+import { holderFields, revokeFields } from './devices.ts';
+import type { MemberRecord, Membership } from './membership.ts';
 
 export interface ReseedOptions extends Abortable {
   readonly apiKey?: string | undefined;
@@ -62,6 +62,30 @@ function merge(draft: Membership, served: Roster, entries: Iterable<MemberEntry>
       if (!(error instanceof TidemarkError)) throw error;
     }
   }
+}
+
+/** Enters `actor` in the members that a file holds, by the recovery code. The relay hears of it with the next reseed. */
+export async function joinWithoutRelay(
+  actor: Actor,
+  code: Actor,
+  held: readonly MemberRecord[],
+  name: string,
+): Promise<void> {
+  const { membership, identity, random } = actor;
+  membership.foldRecords(held, { trusted: true });
+  const invite = membership.roster.invites.get(code.identity.signer.id);
+  if (invite?.role !== 'owner' || !invite.reusable) {
+    throw new TidemarkError('relay-rolled-back', "The relay does not serve this file's stream.", {
+      hint: 'Reseed from an owner first, or join with the recovery code and reseed from this file.',
+    });
+  }
+  await membership.unlock(code.identity);
+  const holder = await holderFields(identity, membership.newestKey, name, random);
+  const fields = { type: 'join' as const, ...signedByNow(code), ...holder, ephemeral: false };
+  membership.fold(
+    membership.roster.seq + 1,
+    signEntry(membership.storeId, fields, code.identity.signer) as MemberEntry,
+  );
 }
 
 export async function reseed(known: Actor, options: ReseedOptions): Promise<{ actor: Actor; cursor: Cursor }> {

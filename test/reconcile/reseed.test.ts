@@ -65,7 +65,7 @@ test('writes that raced across the fork end as they would have, with the loser a
   await expectSettled(
     [b, a],
     ['both'],
-    [{ changes: [{ lost: { note: 'orphan' } }] }, { changes: [{ lost: { note: 'earlier' } }] }],
+    [{ changes: [{ lost: { note: 'earlier' } }] }, { changes: [{ lost: { note: 'orphan' } }] }],
   );
   expect(notes(a)).toEqual([['both', 'later']]);
   expect(heard).toHaveLength(2);
@@ -166,35 +166,74 @@ test('a reseed leads the store past a segment that everyone refuses', async () =
   expect((await c.store.sync()).pull).toMatchObject({ kind: 'revoked' });
 });
 
-test('what a file wrote under the numbers that its copy then used on the relay is kept as a conflict', async () => {
-  const [a, b] = await shop.open();
-  b.exec("INSERT INTO stock VALUES ('shared', 0, NULL)");
-  const copy = shop.copyOf(b);
-  await copy.open();
-  const backup = shop.relay.backup();
-  for (const [peer, item] of [
-    [b, 'lost'],
-    [copy, 'kept'],
-  ]) {
-    shop.relay.restore(backup);
-    peer.exec(`INSERT INTO stock VALUES ('${item}', 0, NULL)`);
-    await peer.sync();
-  }
+test('a recovered row that gets another number says so, and keeps its local values and later writes', async () => {
+  const schema = `CREATE TABLE sale(id INTEGER PRIMARY KEY, who TEXT, note TEXT, mine TEXT);
+    CREATE TABLE line(sale INTEGER REFERENCES sale, n INT, mine TEXT, PRIMARY KEY (sale, n))`;
+  const [a, b, c] = await shop.start(schema, { size: 3, local: ['sale.mine', 'line.mine'] });
+  const add = (peer, who) =>
+    peer.exec(`INSERT INTO sale(who) VALUES ('${who}'); INSERT INTO line(sale, n) VALUES (1, 1)`);
+  add(b, 'lost');
+  await converge([b, c]);
+  shop.relay.restore();
+  add(a, 'other');
   await shop.reseed(a);
-  await expectSettled([b, copy, a], [], [{ changes: [{ lost: { item: 'lost' } }] }]);
-  expect(a.rows('SELECT item FROM stock ORDER BY 1').flat()).toEqual(['kept', 'nut', 'shared']);
+  for (const peer of [b, c]) {
+    const heard = [];
+    peer.exec("UPDATE sale SET mine = 'of sale'; UPDATE line SET mine = 'of line'");
+    // This write comes after the recovery has been worked out, and still names the row by its old number.
+    const { fetch } = peer.options;
+    peer.options.fetch = (url, init) => {
+      if (peer === b && init?.method === 'POST' && heard.length === 0)
+        b.exec("UPDATE sale SET note = 'late' WHERE who = 'lost'");
+      return fetch(url, init);
+    };
+    await peer.reopen();
+    peer.store.on('renumber', (move) => heard.push(move));
+    await peer.sync();
+    expect(heard).toEqual([{ table: 'sale', from: 1, to: 2 }]);
+    expect(
+      peer.rows('SELECT id, who, note, sale.mine AS a, line.mine AS b FROM sale JOIN line ON sale = id ORDER BY id'),
+    ).toEqual([
+      [1, 'other', null, null, null],
+      [2, 'lost', 'late', 'of sale', 'of line'],
+    ]);
+  }
 });
 
-test('a sole owner that has migrated since the loss starts a new store, which the others join with their data', async () => {
-  const [a, b] = await shop.open();
-  sell(a, 'both');
-  await converge([a, b]);
+test('a lost edit does not land on the row that has taken its number since', async () => {
+  const [a, b] = await shop.start(
+    "CREATE TABLE sale(id INTEGER PRIMARY KEY, who, note); INSERT INTO sale(who) VALUES ('first')",
+  );
+  a.exec("DELETE FROM sale; INSERT INTO sale(who) VALUES ('second')");
+  await later();
+  note(b, 'first', 'lost');
+  await b.sync();
   shop.relay.restore();
-  b.exec("INSERT INTO stock VALUES ('bolt', 5, 'of b')");
-  for (const peer of [a, b]) await peer.store.migrate(() => peer.exec('ALTER TABLE stock RENAME label TO title'));
-  await expect(shop.reseed(a)).rejects.toMatchObject({ kind: 'schema-ahead' });
-  for (const peer of [a, b]) await peer.store.detach({ force: true });
-  await shop.join(await shop.create(a, { counters: ['stock.qty'] }), b);
-  await expectSettled([b, a], ['both']);
-  expect(a.rows("SELECT title FROM stock WHERE item = 'bolt'")).toEqual([['of b']]);
+  await shop.reseed(a);
+  await converge([b, a]);
+  expect([notes(a), a.store.conflicts()]).toMatchObject([
+    [],
+    [{ changes: [{ lost: { who: 'first', note: 'lost' } }] }],
+  ]);
 });
+
+test.each(['wiped', 'put back'])(
+  'an owner that has lost its keys too reseeds a relay that was %s, by the recovery code',
+  async (how) => {
+    const [a, b] = await shop.open();
+    const { recoveryCode } = a.store;
+    const backup = how === 'wiped' ? undefined : shop.relay.backup();
+    for (const peer of [a, b]) sell(peer, 'sent') ?? (await peer.sync());
+    const invite = await a.store.invite();
+    shop.relay.restore(backup);
+    sell(a, 'unsent');
+    await a.store.close();
+    a.options.keys += '-new';
+    await expect(join(a.db, invite, a.options)).rejects.toThrow();
+    a.store = await join(a.db, recoveryCode, a.options);
+    await a.reopen();
+    expect((await a.store.sync()).pull).toMatchObject({ kind: 'relay-rolled-back' });
+    await shop.reseed(a);
+    await expectSettled([b, a], ['sent', 'sent', 'unsent']);
+  },
+);

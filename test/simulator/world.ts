@@ -49,6 +49,7 @@ export class World {
       relay: relay.url,
       apiKey: relay.apiKey,
     });
+    this.recoveryCode = owner.store.recoveryCode;
     for (const device of others) {
       device.db = device.connect();
       device.store = await join(device.db, await owner.store.invite(), device.options);
