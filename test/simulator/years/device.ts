@@ -26,8 +26,8 @@ export class LastingDevice extends Device {
       ...(this.version < version ? ['schema-ahead'] : []),
       // A change outside `migrate` must be synced before a conflict is settled.
       ...(settling && this.version > 0 ? ['schema-changed'] : []),
-      // A file follows a reseed only once it and the store are on one schema.
-      ...(losses > 0 && version > 0 ? ['schema-changed'] : []),
+      // A file that has migrated cannot catch up with a relay that is broken.
+      ...(isBroken && version > 0 ? ['schema-changed'] : []),
       // A file that has migrated pulls again only once the relay has its migration.
       ...(this.version > 0 && (append || this.skewMs > 0) ? ['schema-changed'] : []),
     ];

@@ -30,9 +30,9 @@ async function backUp(world, device, [dice]) {
 }
 
 async function restore(world, _, [dice]) {
-  // The owner's file is what a reseed starts from, and a backup can be on a schema that cannot reseed.
-  const device = dice.pick(world.devices.filter((one) => one.backup && !(world.isBroken && one === world.owner)));
+  const device = dice.pick(world.devices.filter((one) => one.backup));
   if (!device) return;
+  if (world.isBroken && device === world.owner) world.count('owner restored while the relay is broken');
   const where = dice.pick(['in place', 'to a new file']);
   world.log(device, `restore ${where}`);
   world.count(`restore ${where}`);
@@ -48,7 +48,9 @@ async function restore(world, _, [dice]) {
 const canInvite = async (world) => !world.isBroken && (await syncWell(world, world.owner));
 
 async function loseKeys(world, device) {
-  if (device === world.owner || device.version < world.version || !(await canInvite(world))) return;
+  const isOwner = device === world.owner;
+  if (isOwner && world.isBroken) world.count('owner loses its keys while the relay is broken');
+  else if (device.version < world.version || !(isOwner || (await canInvite(world)))) return;
   world.log(device, 'loses its keys, and joins again');
   world.count(device.position().unsent ? 'keys lost with unsent writes' : 'keys lost');
   device.options.keys += `-${world.token()}`;
@@ -68,7 +70,7 @@ async function joinWithData(world, _, [dice]) {
   const device = (await canInvite(world)) && owner.version === world.version && world.addDevice();
   if (!device) return;
   world.count('join with data');
-  world.liberties.add('joined with data');
+
   await joinStore(world, device, () => {
     device.db.exec(sqlOf(schema, { triggers: true }));
     const blank = device.look();

@@ -3,7 +3,7 @@ import { dump } from '../../support/cluster.ts';
 import { checkBalances, checkConstraints, checkSearch, linesOfAll } from '../invariants.ts';
 
 /** Holds whenever the engine has written. */
-export function checkStep({ schema, journal, liberties }, device) {
+export function checkStep({ schema, journal }, device) {
   const rows = device.look();
   checkConstraints(schema, device);
   // A restored file learns only from the echo that its heir has sent the same writes.
@@ -14,13 +14,10 @@ export function checkStep({ schema, journal, liberties }, device) {
     if (!assigned) continue;
     for (const { tag, note } of tagged) {
       assert(mayRepeat || tagged.filter((row) => row.tag === tag).length === 1, `the insert ${tag} counts twice`);
-      assert(
-        !note || liberties.size > 0 || note.startsWith(`${tag}/`),
-        `the edit ${note} has landed on the row ${tag}`,
-      );
+      assert(!note || note.startsWith(`${tag}/`), `the edit ${note} has landed on the row ${tag}`);
     }
   }
-  if (liberties.size === 0) checkBalances(rows);
+  checkBooks(journal, device);
 }
 
 /** Holds once every replica has migrated, and has sent and received everything. */
@@ -47,11 +44,17 @@ export async function checkRest(world) {
   }
   assert.deepEqual(journal.vanished(owner.rows, conflicts), [], 'a write has vanished');
 
-  // A booking that is whole in the rows or whole in one conflict leaves the books balanced.
-  const isHalf = ({ changes }) => new Set(changes.map(({ table }) => table).filter(isBank)).size === 1;
-  if (![...conflicts, ...journal.settledConflicts].some(isHalf)) checkBalances(owner.rows);
   assert(owner.query('SELECT n FROM bonus')[0].n <= 1n, 'a backfill counts twice');
   assert.deepEqual((await devices.at(-1).store.verify()).differences, [], 'verify finds a difference');
 }
 
-const isBank = (table) => table === 'account' || table === 'entry';
+/** A booking that is whole in the rows or whole in one conflict leaves the books balanced. */
+function checkBooks(journal, device) {
+  const isBank = (table) => table === 'account' || table === 'entry';
+  const isHalf = ({ changes }) => new Set(changes.map(({ table }) => table).filter(isBank)).size === 1;
+  try {
+    checkBalances(device.rows);
+  } catch (error) {
+    if (![...device.store.conflicts(), ...journal.settledConflicts].some(isHalf)) throw error;
+  }
+}

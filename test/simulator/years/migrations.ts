@@ -15,8 +15,7 @@ export async function upgrade(world, device, version) {
 }
 
 async function migrate(world, device, [dice]) {
-  // A file that has migrated alone cannot reseed.
-  if (world.isBroken && device === world.owner) return;
+  if (world.isBroken && device === world.owner) world.count('owner migrates while the relay is broken');
   await upgrade(world, device, dice.oneIn(2) ? device.version + 1 : Math.max(world.version, 1));
 }
 

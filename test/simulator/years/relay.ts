@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { ID_BYTES } from '../../../protocol/ids.ts';
 import { Author } from '../../support/author.ts';
-import { upgrade } from './migrations.ts';
+
 import { syncWell } from './sync.ts';
 import { RETENTION_MS } from './world.ts';
 
@@ -20,20 +20,15 @@ async function compact(world, device) {
   if ((await syncWell(world, owner)) && world.horizon > horizon) world.count('horizon');
 }
 
-/** Only an owner whose file is on the store's schema can reseed. */
 async function breakRelay(world, how, act) {
   const { owner } = world;
   if (world.isBroken) return;
-  if (world.version > 0) {
-    await upgrade(world, owner, world.version);
-    await syncWell(world, owner);
-  }
+
   await act();
   world.log(owner, how);
   world.count(how);
   world.isBroken = true;
   world.losses++;
-  world.liberties.add('reseeded');
 }
 
 function putBack(world) {
@@ -63,11 +58,6 @@ export async function reseed(world) {
   const { owner, relay } = world;
   if (!world.isBroken) return;
   await syncWell(world, owner);
-  // A relay that was put back can have taken another replica's migration since.
-  if (owner.state().partialSeq > 0 || owner.state().schema !== 'current') {
-    await upgrade(world, owner, world.version);
-    await syncWell(world, owner);
-  }
   world.log(owner, 'reseed');
   world.count('reseed');
   world.journal.keepOnly(world.devices);

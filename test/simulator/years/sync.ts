@@ -12,18 +12,19 @@ export async function syncWell(world, device) {
   world.check(device);
   const isStranded = !world.isBroken && [report.push, report.pull].some(({ kind }) => STRANDED.includes(kind));
   if (!isStranded) return !isRefused(report);
-  if (!(await syncWell(world, world.owner))) return false;
+  if (device !== world.owner && !(await syncWell(world, world.owner))) return false;
   world.log(device, 'joins again, as the relay has lost it');
   world.count('repair: stranded device joins again');
   await joinStore(world, device);
   return !isRefused(await sync(world, device));
 }
 
-/** Joins as a new device, with whatever the file holds. The owner must be in step with the relay. */
+/** Joins as a new device, with whatever the file holds. The owner uses the recovery code, and else must be in step with the relay. */
 export async function joinStore(world, device, prepare = () => {}) {
   await device.stop();
   Object.assign(device, { skewMs: 0, isLate: true, db: device.connect() });
   prepare();
-  device.store = await join(device.db, await world.owner.store.invite(), device.options);
+  const code = device === world.owner ? world.recoveryCode : await world.owner.store.invite();
+  device.store = await join(device.db, code, device.options);
   world.check(device);
 }

@@ -14,8 +14,6 @@ export class LastingWorld extends World {
   isWiped = false;
   losses = 0;
   relayBackup;
-  /** Why rows may have been merged or sent one by one, and not by their transactions. */
-  liberties = new Set();
 
   constructor(schema) {
     super(schema);
