@@ -1,6 +1,7 @@
-// npm run simulate -- [--years] [--seeds N] [--from S] [--shrink] [--keep-going]
+// npm run simulate -- [--years [--with FAMILY]...] [--seeds N] [--from S] [--shrink] [--keep-going]
 import { parseArgs } from 'node:util';
 import { simulate } from './simulate.ts';
+import { FAMILIES } from './years/events.ts';
 import { simulateYears } from './years/simulate.ts';
 
 const { values } = parseArgs({
@@ -8,6 +9,7 @@ const { values } = parseArgs({
     seeds: { type: 'string', default: '1000' },
     from: { type: 'string', default: '0' },
     years: { type: 'boolean', default: false },
+    with: { type: 'string', multiple: true, default: [] },
     shrink: { type: 'boolean', default: false },
     'keep-going': { type: 'boolean', default: false },
   },
@@ -18,12 +20,18 @@ if (![from, seeds].every((number) => Number.isSafeInteger(number) && number >= 0
   process.exit(2);
 }
 
+if (values.with.some((name) => !Object.hasOwn(FAMILIES, name))) {
+  console.error(`--with takes one of: ${Object.keys(FAMILIES).join(', ')}.`);
+  process.exit(2);
+}
+
 const totals = {};
 let [run, failed] = [0, 0];
 for await (const { failure, reached } of (values.years ? simulateYears : simulate)({
   from,
   seeds,
   shrink: values.shrink,
+  always: values.with,
 })) {
   for (const [what, count] of Object.entries(reached)) totals[what] = (totals[what] ?? 0) + count;
   if (++run % 1000 === 0) console.log(`${run} seeds`);

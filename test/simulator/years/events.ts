@@ -34,14 +34,20 @@ function writeInParts(world, device, dice) {
   write(world, device, dice, { padding: PADDING });
 }
 
-const FAMILIES = [
-  ...[COMPACTION, COPIES, BACKUPS, JOINS, MIGRATIONS, LOSSES],
-  { tamper: { weight: 2, run: tamper }, writeInParts: { weight: 2, run: writeInParts } },
-];
+export const FAMILIES = {
+  compaction: COMPACTION,
+  copies: COPIES,
+  backups: BACKUPS,
+  joins: JOINS,
+  migrations: MIGRATIONS,
+  losses: LOSSES,
+  oddities: { tamper: { weight: 2, run: tamper }, writeInParts: { weight: 2, run: writeInParts } },
+};
 
-export function eventsOf(dice) {
-  const families = Array.from({ length: 1 + dice.below(4) }, () => dice.pick(FAMILIES));
-  return Object.assign({}, EVENTS, ...families);
+/** `always` names the families that the run has besides its own. */
+export function eventsOf(dice, always) {
+  const families = Array.from({ length: 1 + dice.below(4) }, () => dice.pick(Object.keys(FAMILIES)));
+  return Object.assign({}, EVENTS, ...[...families, ...always].map((name) => FAMILIES[name]));
 }
 
 /** Runs `work`, and counts the repairs that show in the files afterwards. */

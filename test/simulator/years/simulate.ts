@@ -23,17 +23,17 @@ async function runScript(world, seed, script, events) {
 }
 
 /** As `simulate`. */
-export async function* simulateYears({ from, seeds, shrink = false }) {
+export async function* simulateYears({ from, seeds, shrink = false, always = [] }) {
   for (let seed = from; seed < from + seeds; seed++) {
     const dice = new Dice(seed);
     const [first] = await fc.sample(fc.noBias(lastingSchemas), { seed, numRuns: 1 });
-    const [schema, events] = [withMigrations({ ...first, keepsJournal: seed % 3 > 0 }, dice), eventsOf(dice)];
+    const [schema, events] = [withMigrations({ ...first, keepsJournal: seed % 3 > 0 }, dice), eventsOf(dice, always)];
     const scripts = fc.array(eventOf(events), { maxLength: 60, size: 'max' });
     let [world, failure] = [undefined, ''];
     const property = fc.property(fc.noBias(scripts), (script) => {
       world = new LastingWorld(schema);
       return runScript(world, seed, script, events).catch((error) => {
-        failure = describeFailure(world, seed, error, '--years ');
+        failure = describeFailure(world, seed, error, `--years ${always.map((name) => `--with ${name} `).join('')}`);
         throw error;
       });
     });
