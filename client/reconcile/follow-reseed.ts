@@ -1,5 +1,6 @@
 /** A replica that meets a reseeded stream sends what it holds beyond that, and takes the result. */
 import { TidemarkError } from '../../protocol/errors.ts';
+import { ZERO_HASH } from '../../protocol/ids.ts';
 import { findOrigin } from '../apply/ledger.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
@@ -7,6 +8,7 @@ import { type Enrolled, membershipOf, readEnrolled, readState } from '../replica
 import type { Definition } from '../schema/definition.ts';
 import { differences, shapeOf } from '../schema/shape.ts';
 import { isNumbered } from '../schema/table.ts';
+import { encodeBody } from '../seal/codec.ts';
 import { listOutbox, nextToSend, outboxHash } from '../seal/outbox.ts';
 import type { Member } from '../stream/index.ts';
 import type { CallOptions } from '../sync/link.ts';
@@ -19,7 +21,7 @@ import { linkIn } from './reach.ts';
 import { settleOn } from './reconcile.ts';
 import { recordOffline } from './record-offline.ts';
 import { Reissuer } from './reissuer.ts';
-import { packAlone } from './send-migration.ts';
+
 import { sealRecovery } from './send-recovery.ts';
 import { migrationsOf, sequenceUnsent } from './sequence-unsent.ts';
 import { Twin } from './twin.ts';
@@ -131,5 +133,8 @@ async function sendLostMigration(
   const replica = engine.replicaOptions.newId();
   const trail = Buffer.from(replica, 'hex').subarray(0, 6);
   const transaction = { localSeq: 1, tag: 0, trail, follows: [], settles: null, revives: [], changes, migration };
-  await send(mirror, packAlone(mirror, replica, to.layout, transaction));
+  const { member, cursor } = mirror;
+  const chain = { replica, replicaSeq: 1, prevHash: ZERO_HASH, firstLocalSeq: 1, lastLocalSeq: 1 };
+  const body = encodeBody({ replica, layout: to.layout, transactions: [transaction] });
+  await send(mirror, member.pack({ ...chain, cursor, basis: cursor.seq, maxClockMs: 0 }, body).bytes);
 }

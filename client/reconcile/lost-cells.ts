@@ -5,9 +5,9 @@ import { isNumbered, type Table } from '../schema/table.ts';
 import { isBackfill } from '../seal/clock.ts';
 
 import { type Row, same, type Value } from '../sqlite/value.ts';
+import type { Blanks } from './blanks.ts';
 import type { Places } from './gaps.ts';
 import { changeOf } from './reissuer.ts';
-import type { Blanks } from './sequence-unsent.ts';
 import { isReal, type Side } from './side.ts';
 
 /** Why a difference is a conflict. A `stray` one is a tool's, and matters only if the file has lost writes too. */
@@ -139,12 +139,13 @@ class CellJudge {
     // No write that the file knows of explains the difference.
     if (!differs || this.#replaced || all.some(ours.isNew)) return {};
     const isUnwritten = same(mine, this.#pair.defaults[i]);
-    if (blanks.unwatched.has(table.name, name) && !(blanks.added.has(table.name, name) && isUnwritten))
+    if (blanks.uncaptured.has(table.name, name) && !(blanks.added.has(table.name, name) && isUnwritten))
       return rival ? doubt('raced') : { value: mine };
     if (lacked) return {};
     if (own.some((write) => ours.mayHide(write)) && !counter) return doubt('migrated');
     const isExplained = rival !== undefined && rival !== UNKNOWN;
     if (ours.forgetful && (counter ? !isExplained : !own.some(isReal))) return doubt('forgotten');
+    if (blanks.unwatched.has(table.name, name) && !isExplained && !isUnwritten) return doubt('migrated');
     // The file's tool has worked on a write that the stream's never saw.
     if (isExplained || counter || !writes.some(ours.isNew) || isUnwritten) return {};
     return raced.length > 0 || writes.some((write) => ours.standing(write) !== 'lost' && ours.isNew(write))

@@ -64,16 +64,18 @@ export class LostMigration {
     [this.#ours, this.#theirs] = Side.pair(copy.db, mirror.db);
     this.#additive = renames.length === 0 && isAdditive(shapeOf(to), shapeOf(from));
     const [before, after]: Schema[] = [mirror.replica.schema, copy.replica.schema];
-    const { captures, replaced } = withLive(mirror.db, copy.db.path, () =>
-      findPatch(mirror.db, before, after, { renames, ordinary: false, atMs: 0 }),
-    );
+
     const successions = before.tables.map((old) => successionOf(old, after, renames));
     const byTable = new Map(successions.map((succession) => [succession.table, succession]));
     const seen = Object.fromEntries(successions.flatMap((succession) => this.#displace(mirror, succession)));
-    for (const capture of captures) {
-      const change = this.#toolsPart(capture, byTable.get(capture.table));
-      if (change) this.changes.push(change);
-    }
+    const { replaced } = withLive(mirror.db, copy.db.path, () => {
+      const patch = findPatch(mirror.db, before, after, { renames, ordinary: false, atMs: 0 });
+      for (const capture of patch.tables.values().flatMap(({ captures }) => captures())) {
+        const change = this.#toolsPart(capture, byTable.get(capture.table));
+        if (change) this.changes.push(change);
+      }
+      return patch;
+    });
     const bare = (definition: Definition) => ({ ...definition, lineage: [] });
     this.migration = { from: bare(from), to: bare(to), renames, ordinary: false, replaced, seen, doubted: {} };
   }

@@ -7,12 +7,12 @@ import { isLoose, isNumbered, rowName, type Table } from '../schema/table.ts';
 import { isBackfill } from '../seal/clock.ts';
 import type { Change } from '../seal/transaction.ts';
 import { foldCase, type Row } from '../sqlite/value.ts';
+import type { Blanks } from './blanks.ts';
 import { diff, ViewReader, viewOf } from './diff.ts';
 import { gapsIn } from './gaps.ts';
 import { type Doubt, type Forks, mergeCells, type Pair, UNKNOWN } from './lost-cells.ts';
 import type { Mirror } from './mirror.ts';
 import { changeOf } from './reissuer.ts';
-import type { Blanks } from './sequence-unsent.ts';
 import { isReal, Side } from './side.ts';
 
 export class LostWrites {
@@ -132,8 +132,9 @@ export class LostWrites {
       // A recovered row can be under another key than its tombstone, but a file that saw it born has seen it go.
       const author = ours.origin(theirs.replicaOf(birth))?.id ?? 0;
       this.#decide(change, pair, raced.length === 0 && !this.#refused.has(author));
-    } else if (blanks.unwatched.has(table.name)) this.#decide(change, pair, raced.length === 0);
+    } else if (blanks.uncaptured.has(table.name)) this.#decide(change, pair, raced.length === 0);
     else if (ours.forgetful) this.#doubt(change, pair, 'forgotten');
+    else if (blanks.unwatched.has(table.name)) this.#doubt(change, pair, 'migrated');
     else if (raced.length === 0 && ours.hasNewDeletes(held)) this.#doubt(change, pair, 'stray');
   }
 
@@ -147,10 +148,10 @@ export class LostWrites {
       this.#decide(change, pair, raced.length === 0 || (ours.isNew(birth) && !isLoose(table, row)));
     else if (writes.some((write) => ['lost', 'doubtful'].includes(ours.standing(write)))) this.#doubt(change, pair);
     else if (ours.isNew(birth)) return;
-    else if (blanks.unwatched.has(table.name) && !isReal(birth)) this.#decide(change, pair, raced.length === 0);
+    else if (blanks.uncaptured.has(table.name) && !isReal(birth)) this.#decide(change, pair, raced.length === 0);
     else if (ours.forgetful && !isReal(birth)) this.#doubt(change, pair, 'forgotten');
     else if (raced.length === 0 && !isReal(birth))
-      this.#doubt(change, pair, ours.mayHide(birth) ? 'migrated' : 'stray');
+      this.#doubt(change, pair, ours.mayHide(birth) || blanks.unwatched.has(table.name) ? 'migrated' : 'stray');
   }
 
   /** For a key that the stream has as `current` and the file as `row`. */

@@ -5,21 +5,22 @@ import { captureTriggers } from '../capture/triggers.ts';
 import { createMissing } from '../checkpoint/restore.ts';
 import { withScratch } from '../checkpoint/scratch.ts';
 import { sealBystanders } from '../migrate/bystanders.ts';
-import { hasUnrecordedRuns, recordChange } from '../migrate/record.ts';
+import { recordFromLog } from '../migrate/outside.ts';
+import { generationIn, hasUnrecordedRuns, recordChange } from '../migrate/record.ts';
 import type { Engine } from '../replica/engine.ts';
-import { type Enrolled, isUnrecorded, readEnrolled } from '../replica/state.ts';
+import { type Enrolled, readEnrolled } from '../replica/state.ts';
 import { listObjects } from '../schema/objects.ts';
 import { readSchema } from '../schema/schema.ts';
 import type { Table } from '../schema/table.ts';
 import type { CallOptions } from '../sync/link.ts';
 import { openMirrorFile } from './mirror.ts';
 
-/** Records it as a migration that says where capture may have missed writes, and leaves finding those to the recovery. */
+/** Where the log is not enough, records it as a migration that says where capture may have missed writes, and leaves finding those to the recovery. */
 export async function recordOffline(engine: Engine, options: CallOptions): Promise<void> {
-  const { db, replica } = engine;
+  const { db } = engine;
   await withScratch(db.path, (folder) =>
     engine.transact((state, open) => {
-      if (replica.schemaChanges.length === 0 && !isUnrecorded(state)) return;
+      if (recordFromLog(engine, state, open)) return;
       const { definition } = readEnrolled(db) as Enrolled;
       const earlier = openMirrorFile(engine, join(folder, `earlier-${definition.layout}`));
       try {
@@ -31,7 +32,7 @@ export async function recordOffline(engine: Engine, options: CallOptions): Promi
           captureTriggers(table)
             .keys()
             .some((name) => !names.has(name));
-        const ordinary = !(state.schema === 'interrupted' && hasUnrecordedRuns(db));
+        const ordinary = !(state.schema === 'interrupted' && (hasUnrecordedRuns(db) || generationIn(db) === 0));
         const doubts = (table?: Table) => !ordinary || isUnwatched(table);
         const doubted = Object.fromEntries(
           schema.tables.filter(doubts).map(({ name, columns }) => [name, columns.map((column) => column.name)]),

@@ -35,6 +35,7 @@ interface Judged {
 export function recordUnsent(session: Session, lacked: Places, judge: (migration: Migration) => Judged): void {
   const { db, state, pendings, outbox } = session;
   const { replica } = state;
+  let judged: Judged | undefined;
   for (const pending of pendings.values()) pendings.release(pending);
   for (const { replicaSeq, hash } of listOutbox(db)) {
     const { basis, transactions } = outbox.open(replicaSeq);
@@ -46,9 +47,9 @@ export function recordUnsent(session: Session, lacked: Places, judge: (migration
     for (const transaction of transactions) {
       const pending = pendings.get(transaction.localSeq) as Pending;
       const { migration } = transaction;
-      const judged = migration && judge(migration);
+      if (migration && !transaction.part) judged = judge(migration);
       const steps = pendings.stepsOf(pending).filter(({ table }) => !migration?.replaced.includes(table.name));
-      if (judged && !migration.ordinary) recordBackfill(session, transaction, steps, arrival, judged, lacked);
+      if (judged && migration?.ordinary === false) recordBackfill(session, transaction, steps, arrival, judged, lacked);
       else if (pending.state === 'aside') setAside(session, transaction, arrival);
       else recordWrites(session, transaction, steps, arrival, pending.state !== 'written');
       pendings.remove(pending);
@@ -145,10 +146,10 @@ function recordBackfill(
   { before: store, repeats }: Judged,
   lacked: Places,
 ): void {
-  const { from, to } = migration as Migration;
+  const { to } = migration as Migration;
   const stamp = { seq: arrival.seq, origin: 0, contested: false };
   const clock = backfillClock(generationOf(to.journal));
-  const counts = new Counts(history, { ...arrival, origin: 0 }, generationOf(from.journal), generationOf(to.journal));
+  const counts = new Counts(history, migration as Migration, Infinity);
   for (const { table, name, before, after, index } of steps) {
     if (!after) continue;
     const current = writer.rows(table).read(after);
@@ -166,8 +167,8 @@ function recordBackfill(
       const [was, now] = [before ? before[i] : 0n, after[i]];
       if (now === undefined || same(was, now)) return value;
       if (!counter) return before && isRepeat(column) && same(value, now) ? was : value;
-      const start = isRepeat(column) ? now : addChange(was ?? 0n, 0n, counts.made(name, column));
-      counts.add(name, column, start, now);
+      const start = isRepeat(column) ? now : addChange(was ?? 0n, 0n, counts.made(name, column, was ?? 0n, now));
+      counts.add({ ...arrival, origin: 0 }, name, column, start, now);
       const sum = addChange(value, start, was ?? 0n);
       return sum === undefined || sum === 'overflow' ? value : (sum as Value);
     });

@@ -8,13 +8,13 @@ import { numberName, rowName } from '../schema/table.ts';
 import type { Sealable } from '../seal/sealer.ts';
 import { Birth, type Cells, type Change, type Form, numberIn } from '../seal/transaction.ts';
 import type { Row } from '../sqlite/value.ts';
+import type { Blanks } from './blanks.ts';
 import type { Doubt, Forks } from './lost-cells.ts';
 import { LostWrites } from './lost-writes.ts';
 import type { Mirror } from './mirror.ts';
 import type { Moves } from './moves.ts';
 import type { RecoveredLink, RecoveredWrite, Recovery } from './recovery.ts';
 import { Reissuer } from './reissuer.ts';
-import type { Blanks } from './sequence-unsent.ts';
 
 const MIGRATED = 'A migration gave these values on one replica, and others in the reseeded store.';
 const REASONS: Record<Doubt, string> = {

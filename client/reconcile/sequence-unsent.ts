@@ -11,27 +11,15 @@ import { updateEnrolled } from '../replica/state.ts';
 import { assignIds, type Definition, memberNames, renamed } from '../schema/definition.ts';
 import { isAdditive, shapeOf } from '../schema/shape.ts';
 import { listOutbox } from '../seal/outbox.ts';
-import { foldCase } from '../sqlite/value.ts';
+import { type Blanks, blanksOf } from './blanks.ts';
 import { receiveUnsent } from './expected.ts';
-import { type Gap, Places } from './gaps.ts';
+import type { Places } from './gaps.ts';
 import type { Mirror } from './mirror.ts';
 import { recordUnsent } from './record-unsent.ts';
 
-/** Where the copy's history does not account for its values. */
-export interface Blanks {
-  /** What the store had and the file had not. */
-  gaps: Gap[];
-  lacked: Places;
-  /** What may have been written without capture, and which of that is new since. */
-  unwatched: Places;
-  added: Places;
-}
-
 export function migrationsOf({ pendings }: Session): Migration[] {
-  return pendings
-    .values()
-    .flatMap((pending) => [pendings.transactionOf(pending).transaction.migration ?? []].flat())
-    .toArray();
+  const transactions = pendings.values().map((pending) => pendings.transactionOf(pending).transaction);
+  return transactions.flatMap(({ migration, part }) => (migration && !part ? [migration] : [])).toArray();
 }
 
 /** The segments after `uptoSegment` are taken off instead, which a file that has migrated cannot do. */
@@ -39,28 +27,8 @@ export function sequenceUnsent(copy: Mirror, uptoSegment = Infinity): Blanks {
   return copy.replica.write((first) => {
     Object.assign(first.state, { renew: 0, schema: 'current', partialSeq: 0 });
     const migrations = migrationsOf(first);
-    const { layout } = first.definition;
-    const follow = ([, table, column]: Gap, from = 0): Gap =>
-      migrations
-        .slice(from)
-        .reduce<Gap>(
-          ([, name, part], { renames }) => [layout, renamed(renames, name), part && renamed(renames, name, part)],
-          [layout, table, column],
-        );
-    const gaps = lacking(migrations[0]?.from ?? first.definition, first.store).map((gap) => follow(gap));
-    const unwatched = migrations.flatMap(({ doubted, to }, i) => {
-      const shape = shapeOf(to);
-      return Object.entries(doubted).flatMap(([table, columns]) => {
-        const isWhole = shape
-          .get(foldCase(table))
-          ?.columns.keys()
-          .every((name) => columns.some((other) => foldCase(other) === name));
-        return (isWhole ? [''] : columns).map((column) => follow([layout, table, column], i + 1));
-      });
-    });
-    const added = migrations.flatMap(({ from, to }, i) => lacking(from, to).map((gap) => follow(gap, i + 1)));
-    const [lacked, ...others] = [gaps, unwatched, added].map((some) => new Places(first, some));
-
+    const blanks = blanksOf(first, migrations);
+    const { lacked } = blanks;
     rewriteCells(first, migrations, lacked);
     let { store } = first;
     if (migrations.length === 0) receiveUpto(first, uptoSegment);
@@ -72,7 +40,7 @@ export function sequenceUnsent(copy: Mirror, uptoSegment = Infinity): Blanks {
         return { before, repeats: !verdict && isAdditive(shapeOf(store), shapeOf(migration.to)) };
       });
     adopt(first, copy, store);
-    return { gaps, lacked, unwatched: others[0], added: others[1] };
+    return blanks;
   });
 }
 
@@ -86,16 +54,6 @@ function receiveUpto(session: Session, uptoSegment: number): void {
   rebase.rewindAll();
   for (const pending of [...pendings.values()]) pendings.remove(pending);
   outbox.removeUpto(Infinity);
-}
-
-/** The tables and columns of `whole` that `part` lacks. */
-function lacking(part: Definition, whole: Definition): Gap[] {
-  const held = shapeOf(part);
-  return [...shapeOf(whole)].flatMap(([table, { columns }]): Gap[] => {
-    const known = held.get(table)?.columns;
-    const names = known ? [...columns.keys()].filter((name) => !known.has(name)) : [''];
-    return names.map((name) => [whole.layout, table, name]);
-  });
 }
 
 /** Gives the history's columns their names in the file, and takes out the writes whose values it never had. */
