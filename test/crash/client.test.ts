@@ -1,24 +1,13 @@
-import { execFile } from 'node:child_process';
-import { readdirSync } from 'node:fs';
-import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { converge, useCluster } from '../support/cluster.ts';
 import { allAt, BOOKS, COUNTERS, SELL, tallies } from './books.ts';
+import { runClient, scratchOf } from './run-client.ts';
 
 const cluster = useCluster();
 const SLOW = { timeout: 240_000 };
 
 /** Resolves with whether the client was killed. */
-function run(peer, job, options) {
-  const { path, driver } = peer;
-  const text = JSON.stringify({ path, driver, ...job, options: { keys: peer.options.keys, ...options } });
-  const env = { ...process.env, NODE_COMPILE_CACHE: join(cluster.folder, 'compiled') };
-  return new Promise((resolve, reject) => {
-    execFile(process.execPath, [join(import.meta.dirname, 'client.ts'), text], { env }, (error) =>
-      error && error.signal !== 'SIGKILL' ? reject(error) : resolve(error !== null),
-    );
-  });
-}
+const run = async (peer, job, options) => (await runClient(peer, job, options)) === undefined;
 
 /** Plays the scene with a kill at each step in turn, on alternate drivers, until the client gets through. */
 async function atEveryStep(scene) {
@@ -34,9 +23,6 @@ async function again(peer, command) {
     return peer.open();
   });
 }
-
-const scratchOf = ({ path }) =>
-  readdirSync(cluster.folder).filter((name) => join(cluster.folder, name).startsWith(`${path}-tidemark`));
 
 test('kill -9 at any step of init loses nothing, and init can be run again', SLOW, () =>
   atEveryStep(async (killAt, driver) => {
