@@ -3,7 +3,6 @@
  * migration that takes effect repeats part of an earlier one if its author was further behind, and a void one repeats
  * all, except for the rows and values that only its author had. This reads nothing but what the stream decides.
  */
-import { cellsOf } from '../apply/history.ts';
 import type { Loss } from '../apply/plan.ts';
 import type { Arrival } from '../apply/rebase.ts';
 import { addLosses, addToGroup, doubtMark, isKnownConflict, type LostChange } from '../conflicts/table.ts';
@@ -15,11 +14,13 @@ import { numberName, rowName, type Table } from '../schema/table.ts';
 import { backfillClock, isBackfill } from '../seal/clock.ts';
 import { hasPlace } from '../seal/place.ts';
 import { Birth, type Cells, type Change, isPart, type Transaction, transactionId } from '../seal/transaction.ts';
-import type { Row } from '../sqlite/value.ts';
+import { type Row, same } from '../sqlite/value.ts';
 import { ColumnSet } from './column-set.ts';
 import { Counts } from './counts.ts';
 import { lacking, sideBySide, UNACCOUNTED, within } from './doubts.ts';
 import type { Migration } from './migration.ts';
+import { overOwnEdit } from './own-edits.ts';
+import { findPairs, isLooseDelete } from './pairs.ts';
 import { type Numbering, Repeats } from './repeats.ts';
 
 /** A migration's transaction. `parts` gives all of it in order, one part in memory at a time. */
@@ -30,9 +31,9 @@ export interface Run {
 
 /** Applies a migration's changes. `before` is the store's definition as the migration found it. */
 export function applyBackfill(session: Session, run: Run, arrival: Arrival, before: Definition, isVoid: boolean): void {
-  const parts = run.last.migration?.ordinary
-    ? run.parts
-    : () => new Backfill(session, run, arrival, before, isVoid).parts();
+  const { ordinary, format, replaced } = run.last.migration as Migration;
+  const asWritten = ordinary && !(isVoid && format && replaced.length > 0);
+  const parts = asWritten ? run.parts : () => new Backfill(session, run, arrival, before, isVoid).parts();
   if (isPart(run.last)) session.rebase.applyRun(parts, arrival, run.last);
   else for (const whole of parts()) session.rebase.apply(whole, arrival);
 }
@@ -82,14 +83,15 @@ class Backfill implements Numbering {
   *parts(): Generator<Transaction> {
     const { db, names } = this.#session;
     const { seq, origin, basis, replica } = this.#arrival;
+    const { ordinary } = this.#migration;
     const place = { seq, origin, basis, layout: names.layout };
     for (const transaction of this.#run.parts()) {
       const { localSeq, part } = transaction;
       this.#localSeq = localSeq;
-      const changes = this.#choose(transaction.changes);
-      // It stands or falls by itself, whatever has become of the writes that its author made before it.
-      yield { ...transaction, follows: [], changes };
-      if (!isKnownConflict(db, transactionId(replica, localSeq)))
+      const changes = ordinary ? this.#withoutCopies(transaction.changes) : this.#choose(transaction.changes);
+      // A backfill stands or falls by itself, whatever has become of the writes that its author made before it.
+      yield { ...transaction, follows: ordinary ? transaction.follows : [], changes };
+      if (!ordinary && !isKnownConflict(db, transactionId(replica, localSeq)))
         for (const change of changes) this.#eachCount(change, (...count) => this.#counts.add(this.#arrival, ...count));
       addLosses(db, { ...place, id: part ? `backfill-${seq}-${part}` : `backfill-${seq}` }, this.#losses.splice(0));
       const id = `${transactionId(replica, this.#firstLocalSeq)}:unsure`;
@@ -107,17 +109,51 @@ class Backfill implements Numbering {
     this.#session.rebase.history.setFinalNumber(origin, this.#localSeq, table, written, number, seq);
   }
 
+  /** Ordinary writes count though void, but the store has the rows of a replaced table already. What differs is a conflict. */
+  #withoutCopies(written: Change[]): Change[] {
+    const { names, rebase, writer } = this.#session;
+    const { to, replaced } = this.#migration;
+    const tables = new ColumnSet(
+      names,
+      to.layout,
+      replaced.map((table) => [table, []]),
+    );
+    rebase.rewindAll();
+    return written.flatMap((change) => {
+      const { table } = change;
+      const [rest] = tables.hasTable(table.name) ? (this.#repeats as Repeats).rest(change) : [change];
+      if (rest === change || !rest?.before) return rest ?? [];
+      const held = writer.rows(table).read(this.resolve(table, rest.before)) as Row;
+      const after = (rest.after as Cells).map((cell, i) => (same(cell, held[i]) ? undefined : cell));
+      this.#unaccounted.push(...lacking(this.#session, this, { ...rest, before: held, after }));
+      return [];
+    });
+  }
+
   #choose(written: Change[]): Change[] {
     const repeats = this.#repeats;
     const { usable = [], orphaned = [] } = Object.groupBy(written, (change) =>
       this.#usesLostRow(change) ? 'orphaned' : 'usable',
     );
-    if (repeats) this.#session.rebase.rewindAll();
-    const left = repeats ? usable.flatMap((change) => repeats.rest(change)) : usable;
+    const { format } = this.#migration;
+    if (repeats || (format && usable.some(isLooseDelete))) this.#session.rebase.rewindAll();
+    const pairs = findPairs(
+      this.#session.writer,
+      format ? usable : [],
+      ({ table, before, after }) => this.resolve(table, (before ?? after) as Cells),
+      (table, i) => this.#old.has(table.name, table.columns[i].name),
+    );
+    const left = usable.flatMap((change) => {
+      const isThere = pairs.get(change);
+      if (isThere === false && (change.before || !this.#isVoid)) return [];
+      return repeats && !isThere ? repeats.rest(change) : change;
+    });
     for (const change of [...orphaned, ...(repeats?.lookalikes.splice(0) ?? [])].flatMap(sideBySide))
       for (const unsure of within(this.#unsure, change)) this.#unaccounted.push({ ...unsure, kept: null });
     return left.flatMap((change, index) =>
-      this.#isVoid && !this.#isAuthorsAlone(change) ? this.#voided(change, index) : this.#standing(change),
+      this.#isVoid && !pairs.get(change) && !this.#isAuthorsAlone(change)
+        ? this.#voided(change, index)
+        : this.#standing(change),
     );
   }
 
@@ -135,7 +171,9 @@ class Backfill implements Numbering {
   /** What counts of a change although its migration is void. */
   #voided(change: Change, index: number): Change[] {
     this.#eachCount(change, (...count) => this.#counts.split(this.#arrival, ...count));
-    const redone = this.#migration.format ? this.#overOwnEdit(change) : undefined;
+    const redone = this.#migration.format
+      ? overOwnEdit(change, this.#historyOf(change), this.#arrival, this.#before.basis ?? 0, this.#old)
+      : undefined;
     const after = change.after?.map((cell, i) => (redone?.after?.[i] === undefined ? cell : undefined)) ?? null;
     const standing = redone ? [redone] : [];
     for (const rest of sideBySide({ ...change, after })) {
@@ -176,34 +214,6 @@ class Backfill implements Numbering {
   #isAuthorsAlone(change: Change): boolean {
     const history = this.#historyOf(change);
     return history?.bornOrigin === this.#arrival.origin && history.bornSeq > (this.#before.basis ?? 0);
-  }
-
-  /**
-   * The migration that took effect had not seen its author's edit of this row. What the tool made of the edited values
-   * stands in their place, with their clock. So do the row's new columns, if nothing says that they are made of stale values.
-   */
-  #overOwnEdit(change: Change): Change | undefined {
-    const { origin, basis } = this.#arrival;
-    const writes = cellsOf(this.#historyOf(change)).filter(([, clock]) => !isBackfill(clock));
-    const own = writes.filter(([, , by, seq]) => by === origin && seq > (this.#before.basis ?? 0));
-    if (own.length === 0) return undefined;
-    const { table, before, after } = change as Change & Record<'before' | 'after', Cells>;
-    const written = table.columns.filter(({ counter }, i) => !counter && after[i] !== undefined);
-    const edited = written.filter(({ name }) => own.some(([column]) => column === name));
-    const others = written.filter((column) => !edited.includes(column));
-    const isFresh =
-      !writes.some(([, , by, seq]) => by !== origin && seq > basis) &&
-      !others.some(({ name }) => this.#old.has(table.name, name));
-    // Other rows may name the store's value of a unique column or a foreign key, which the tool can have drawn at random.
-    const taken = [...edited, ...others.filter(({ watched }) => isFresh && !watched)];
-    if (taken.length === 0) return undefined;
-    return {
-      ...change,
-      clock: Math.max(...own.map(([, clock]) => clock)),
-      before: before.map((cell, i) => (table.key.includes(i) ? cell : undefined)),
-      after: after.map((cell, i) => (taken.includes(table.columns[i]) ? cell : undefined)),
-      stray: undefined,
-    };
   }
 
   /** What the store lacks of a doubted update or delete is a conflict of its own. */

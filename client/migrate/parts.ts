@@ -10,6 +10,7 @@ import { type Captured, changes } from '../capture/net.ts';
 import { numberName, type Table } from '../schema/table.ts';
 import { numberIn, type Rare } from '../seal/transaction.ts';
 import { weigh } from '../sqlite/value.ts';
+import { isLooseDelete } from './pairs.ts';
 import type { TablePatch } from './patch.ts';
 
 const PART_CAPTURES = 5000;
@@ -61,7 +62,7 @@ export function* partsOf(patches: TablePatch[], pendings: Pendings, lastLocalSeq
       if (namesUnborn(capture) || marks.some((mark) => (freed?.last(mark)?.localSeq ?? 0) > position)) {
         waiting.push(capture);
         for (const mark of marks) freed?.add(mark, AT_THE_END);
-      } else if (batch.add(capture)) {
+      } else if (batch.add(capture) && !isLooseDelete(capture)) {
         yield { captures: batch.captures, part: part++, more: true };
         batch = new Batch();
       }

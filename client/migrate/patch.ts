@@ -8,6 +8,7 @@ import { quote } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
 import { withEffects } from './bystanders.ts';
 import type { Migration } from './migration.ts';
+import { inPairs } from './pairs.ts';
 
 /** What has become of a table. */
 export interface Succession {
@@ -19,7 +20,8 @@ export interface Succession {
   matches: boolean;
 }
 
-export function successionOf(old: Table, schema: Schema, renames: Rename[]): Succession {
+/** With `widely`, rows without a key are matched by the columns that both tables have, if those keep their types. */
+export function successionOf(old: Table, schema: Schema, renames: Rename[], widely = false): Succession {
   const table = schema.byName.get(foldCase(renamed(renames, old.name)));
   const names = old.columns.map(({ name }) => foldCase(renamed(renames, old.name, name)));
   const sources = table?.columns.map(({ name }) => names.indexOf(foldCase(name))) ?? [];
@@ -29,7 +31,10 @@ export function successionOf(old: Table, schema: Schema, renames: Rename[]): Suc
   const sameKey =
     `${table?.key.map((column) => sources[column])}` === `${old.key}` && !!table && keyOf(table) === keyOf(old);
   const sameColumns = sources.length === old.columns.length && !sources.includes(-1);
-  return { old, table, sources, matches: table !== undefined && sameKey && (old.key.length > 0 || sameColumns) };
+  const keepsType = (source: number, i: number) =>
+    source < 0 || affinityOf(old.columns[source].type) === affinityOf(table?.columns[i].type ?? '');
+  const byValues = widely ? sources.some((source) => source >= 0) && sources.every(keepsType) : sameColumns;
+  return { old, table, sources, matches: table !== undefined && sameKey && (old.key.length > 0 || byValues) };
 }
 
 function affinityOf(type: string): number {
@@ -51,12 +56,16 @@ export interface TablePatch {
 
 export interface Patch extends Required<Pick<Migration, 'replaced' | 'seen' | 'doubted' | 'unwatched'>> {
   tables: TablePatch[];
+  /** True if a table without a key has other columns or types than before. */
+  reshapesKeyless: boolean;
 }
 
 export interface PatchOptions {
   renames: Rename[];
   ordinary: boolean;
   atMs: number;
+  /** See {@link successionOf}. It takes a migration in the second format. */
+  widely?: boolean;
   /** Leaves out a table that is known to have the same rows as before. */
   skips?(old: Table): boolean;
   /** What other connections have written since `main`, and is no part of the patch. */
@@ -72,9 +81,9 @@ export function findPatch(
   db: Connection,
   before: Schema,
   after: Schema,
-  { renames, ordinary, atMs, skips, bystanders = [], doubts, misses }: PatchOptions,
+  { renames, ordinary, atMs, skips, bystanders = [], doubts, misses, widely }: PatchOptions,
 ): Patch {
-  const patch: Patch = { tables: [], replaced: [], seen: {}, doubted: {}, unwatched: {} };
+  const patch: Patch = { tables: [], reshapesKeyless: false, replaced: [], seen: {}, doubted: {}, unwatched: {} };
   const add = (table: Table, effects: () => IteratorObject<Effect>, assigns: boolean, isNew = (_: bigint) => true) => {
     const assigned = assigns && isNumbered(table);
     const capture = (effect: Effect): Captured => {
@@ -98,7 +107,10 @@ export function findPatch(
   const written = Map.groupBy(bystanders, ({ table }) => table.id);
   const fresh = new Set(after.tables);
   for (const table of fresh) doubt(table, () => false);
-  for (const { old, table, sources, matches } of before.tables.map((one) => successionOf(one, after, renames))) {
+  for (const { old, table, sources, matches } of before.tables.map((one) =>
+    successionOf(one, after, renames, widely),
+  )) {
+    patch.reshapesKeyless ||= matches !== successionOf(old, after, renames).matches;
     const source = () => withEffects(db, old, written.get(old.id) ?? []);
     if (table) doubt(table, (i) => sources[i] >= 0, old);
     if (table && matches) {
@@ -107,7 +119,8 @@ export function findPatch(
       const earlier = { from: source(), columns: carried(db, old, table, sources) };
       const reader = new ViewReader(db, table, earlier, table.key);
       const isNew = (number: bigint) => !reader.read(table.columns.map(() => number));
-      add(table, () => diff(db, table, earlier, viewOf('live', table)), true, isNew);
+      const effects = () => diff(db, table, earlier, viewOf('live', table));
+      add(table, sources.includes(-1) ? () => inPairs(effects(), (_, i) => sources[i] >= 0) : effects, true, isNew);
       continue;
     }
     if (table) patch.replaced.push(table.name);

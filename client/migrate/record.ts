@@ -64,14 +64,20 @@ function record(recording: Recording): boolean {
   const waits = hasMigration(session) || (state.schema !== 'current' && !isAdditive(shapeOf(store), shapeOf(to)));
   state.schema = changed || waits ? 'migrated' : 'current';
 
-  const options = { ...recording, renames, atMs: session.nowMs };
-  const { tables, seen, unwatched, ...mapping } = findPatch(earlier, recording.schema, session.schema, options);
+  const options = { ...recording, renames, atMs: session.nowMs, widely: true };
+  const { tables, reshapesKeyless, seen, unwatched, ...mapping } = findPatch(
+    earlier,
+    recording.schema,
+    session.schema,
+    options,
+  );
   const bare = (definition: Definition) => ({ ...definition, lineage: [] });
   const common = { from: bare(from), to: bare(to), renames, ordinary, ...mapping };
   for (const part of partsOf(tables, session.pendings, state.localSeq)) {
     const isEmpty = part.captures.length === 0 && !isPart(part);
     // A release that reads only the first format can follow a migration that has no backfill.
-    const newer = isPart(part) || !(ordinary || isEmpty) ? { unwatched, format: 2 as const } : {};
+    const isPlain = !isPart(part) && !reshapesKeyless && mapping.replaced.length === 0 && (ordinary || isEmpty);
+    const newer = isPlain ? {} : { unwatched, format: 2 as const };
     if (changed) session.seal([{ tag: 0, ...part, migration: { ...common, seen: part.more ? {} : seen, ...newer } }]);
     else if (!isEmpty) session.seal([{ tag: 0, ...part }]);
   }

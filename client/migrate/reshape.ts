@@ -28,7 +28,7 @@ import { COUNTED } from './counts.ts';
 import type { Migration, Verdict } from './migration.ts';
 import { modelOf } from './model.ts';
 import { plainColumn, type Succession, successionOf } from './patch.ts';
-import { fill } from './tighten.ts';
+import { fill, remove } from './tighten.ts';
 
 const BATCH_ROWS = 1000;
 
@@ -38,6 +38,8 @@ export class Reshaper {
   readonly #connect: (path: string) => Connection;
   /** The names of the rows that the migration's author had not seen as they are. */
   #unseen = new Set<string>();
+  /** For the replaced tables, the old names of the rows that were deleted unseen, which the migration inserts again. */
+  #deleted = new Map<Succession, Set<string>>();
   #losses: Omit<Loss, 'index'>[] = [];
 
   constructor(connect: (path: string) => Connection) {
@@ -73,12 +75,15 @@ export class Reshaper {
     return session.reopen(() => {
       removeStandIns(db);
       setAsideAll(db, schema);
+      const sourceOf = ({ id }: Table) => ({ ...(schema.byId.get(id) as Table), name: oldName({ id }) });
+      for (const [succession, names] of this.#deleted)
+        deleteAgain(db, sourceOf(succession.table as Table), succession, names);
+      this.#deleted.clear();
       createMissing(
         db,
         definition.objects.filter(({ type }) => type !== 'trigger'),
       );
       const strict = readSchema(db, definition.settings, definition.members);
-      const sourceOf = (table: Table) => ({ ...(schema.byId.get(table.id) as Table), name: oldName(table) });
       for (const [table, row] of fill(db, strict, sourceOf, this.#unseen)) this.#lose(session, table, null, row);
       for (const table of schema.tables) db.exec(`DROP TABLE main.${oldName(table)}`);
       createTriggers(db, definition, modelOf(this.#connect, definition));
@@ -92,7 +97,12 @@ export class Reshaper {
     });
   }
 
-  #relax(session: Session, { definition, renames }: Verdict, { seen }: Migration, { origin, basis }: Arrival): void {
+  #relax(
+    session: Session,
+    { definition, renames }: Verdict,
+    { seen, replaced, format }: Migration,
+    { origin, basis }: Arrival,
+  ): void {
     const { db, schema } = session;
     const model = modelOf(this.#connect, definition);
     const touched = db.all<{ mark: string; seq: number; origin: number; otherSeq: number }>(
@@ -102,7 +112,16 @@ export class Reshaper {
     this.#unseen = new Set(touched.filter((touch) => touchedSince(touch, origin, basis)).map(({ mark }) => mark));
     setAsideAll(db, schema);
     for (const table of model.tables) db.exec(relaxed(table));
-    for (const succession of schema.tables.map((old) => successionOf(old, model, renames))) {
+    const successions = schema.tables.map((old) => {
+      const succession = successionOf(old, model, renames);
+      if (!format || old.key.length > 0 || succession.table?.key.length !== 0) return succession;
+      // The changes to a table without a key are as its author could match the rows.
+      return {
+        ...succession,
+        matches: !replaced.includes(succession.table.name) && succession.sources.some((i) => i >= 0),
+      };
+    });
+    for (const succession of successions) {
       const { old, table, sources, matches } = succession;
       const carried = table?.columns.filter((_, i) => sources[i] >= 0) ?? [];
       if (table && matches) {
@@ -113,6 +132,7 @@ export class Reshaper {
       }
       if (!matches || carried.length < old.columns.length)
         this.#salvage(session, succession, seen[old.name], origin, basis);
+      if (format && table && !matches) this.#noteDeleted(session, succession, basis);
       for (const { name } of old.columns) {
         const [was, now] = [name, renamed(renames, old.name, name)].map((text) => `[${JSON.stringify(text)},`);
         if (was !== now)
@@ -123,6 +143,15 @@ export class Reshaper {
       }
       db.exec(`DROP TABLE main.${oldName(old)}`);
     }
+  }
+
+  #noteDeleted({ rebase }: Session, succession: Succession, basis: number): void {
+    const names = this.#unseen.values().filter((name) => {
+      const history = name.startsWith(`${succession.old.id}:`) ? rebase.history.get(name) : undefined;
+      return !!history && history.diedSeq > basis && history.bornSeq === 0;
+    });
+    const deleted = new Set(names);
+    if (deleted.size > 0) this.#deleted.set(succession, deleted);
   }
 
   /** The migration drops these rows, or some of their values. What its author had not seen does not go in silence. */
@@ -172,7 +201,14 @@ export class Reshaper {
   }
 }
 
-function oldName({ id }: Table): string {
+function deleteAgain(db: Connection, source: Table, { old, sources }: Succession, names: Set<string>): void {
+  const asOld = (row: Row) => old.columns.map((_, i) => row[sources.indexOf(i)] ?? null);
+  const rows = new ViewReader(db, source, viewOf('main', source)).rows();
+  for (const row of rows.filter((one) => names.has(rowName(old, asOld(one)))).toArray())
+    remove(new Rows(db, source), source, row);
+}
+
+function oldName({ id }: Pick<Table, 'id'>): string {
   return `_tidemark_old_${id}`;
 }
 

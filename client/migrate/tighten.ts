@@ -17,7 +17,7 @@ function fits(write: () => void): boolean {
   }
 }
 
-function remove(rows: Rows, table: Table, row: Row): void {
+export function remove(rows: Rows, table: Table, row: Row): void {
   if (isLoose(table, row)) rows.deleteLoose(rows.findLoose(row) ?? null);
   else rows.delete(row);
 }

@@ -247,3 +247,26 @@ test('a migration can declare counters and local tables for what it brings', asy
     [2, 1],
   ]);
 });
+
+const REKEY = rebuild('note', 'id INT, text TEXT PRIMARY KEY, mood TEXT, hits INT DEFAULT 0');
+
+test('a row that another replica deleted does not come back under a new key', async () => {
+  const [a, b] = await cluster.notes();
+  b.exec('DELETE FROM note WHERE id = 1');
+  await b.sync();
+  await both([a, b], REKEY);
+  expect(a.rows('SELECT text FROM note')).toEqual([['two']]);
+});
+
+test('a new key that each replica makes outside migrate doubles no counter', async () => {
+  const [a, b] = await cluster.notes();
+  a.exec('UPDATE note SET hits = 5');
+  for (const peer of [a, b]) await peer.sync();
+  for (const peer of [a, b]) peer.outside(REKEY);
+  b.outside("UPDATE note SET hits = hits + 1 WHERE id = 1; INSERT INTO note(text) VALUES ('three')");
+  await cluster.settle([a, b]);
+  expect(a.rows('SELECT hits FROM note ORDER BY text').flat()).toEqual([5, 0, 5]);
+  expect(lost(a)).toEqual([{ hits: 6 }]);
+  await a.store.retry(a.store.conflicts()[0].id);
+  expect(a.rows('SELECT hits FROM note WHERE id = 1')).toEqual([[6]]);
+});
