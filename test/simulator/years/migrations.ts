@@ -2,13 +2,13 @@
 import { attempt } from '../world.ts';
 
 export async function upgrade(world, device, version) {
-  for (const { kind, sql, outside } of world.schema.migrations.slice(device.version, version)) {
+  for (const { kind, sql, outside, external } of world.schema.migrations.slice(device.version, version)) {
     const how = outside ? 'outside' : 'by migrate';
-    world.log(device, `migration ${how}: ${sql.replace(/\s+/g, ' ')}`);
+    world.log(device, `migration ${how}${external && !outside ? ', external' : ''}: ${sql.replace(/\s+/g, ' ')}`);
     world.count(`migration ${how}: ${kind}`);
     const run = (db) => db.exec(`BEGIN; ${sql}; COMMIT`);
     if (outside) run(device.outside);
-    else await device.store.migrate(() => run(device.db));
+    else await device.store.migrate(() => run(external ? device.outside : device.db), { external });
     world.version = Math.max(world.version, device.version);
     world.check(device);
   }

@@ -50,7 +50,8 @@ export function withMigrations({ keepsJournal, ...first }, dice) {
     const [[kind, { sql, outside }]] = left.splice(dice.below(left.length), 1);
     const isOutside = outside && dice.oneIn(2);
     const journal = keepsJournal && !isOutside ? `; PRAGMA user_version = ${schema.migrations.length + 1}` : '';
-    schema.migrations.push({ kind, sql: sql(schema) + journal, outside: isOutside });
+    const external = (schema.migrations.length + schema.drivers.length) % 2 === 0;
+    schema.migrations.push({ kind, sql: sql(schema) + journal, outside: isOutside, external });
   }
   return schema;
 }
