@@ -5,7 +5,7 @@ import type { Session } from '../replica/session.ts';
 import { type Rename, renamed, reversed } from '../schema/definition.ts';
 import { Names } from '../schema/names.ts';
 import { isLoose } from '../schema/table.ts';
-import { clockMs } from '../seal/clock.ts';
+import { clockMs, tick } from '../seal/clock.ts';
 import { type Body, decodeBody, encodeBody } from '../seal/codec.ts';
 import { Outbox } from '../seal/outbox.ts';
 import { hasPlace } from '../seal/place.ts';
@@ -65,13 +65,15 @@ function freshened(session: Session, mirror: Mirror, replicaSeq: number): Body {
   // Ordinary changes are reissued afterwards, which must not find an insert or a counter's change already made.
   const repeats = ({ before, table }: Change) =>
     !before || before.filter((cell) => cell !== undefined).length > table.key.length;
+  // It may have been sealed while the device's clock was ahead, and the relay would refuse that.
+  const relayNow = tick(0, session.nowMs + (session.state.offsetMs ?? 0));
   const changes = transaction.changes.flatMap((change, i) => {
     const columns = stale[i];
     if (!columns || (ordinary && repeats(change)) || (!change.after && columns.length > 0)) return [];
     const after = change.after?.map((cell, column) =>
       columns.includes(change.table.columns[column].name) ? undefined : cell,
     );
-    return { ...change, after: after ?? null };
+    return { ...change, after: after ?? null, clock: Math.min(change.clock, relayNow) };
   });
   return { ...body, transactions: [{ ...transaction, follows: [], changes }] };
 }

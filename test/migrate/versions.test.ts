@@ -330,3 +330,15 @@ test('a migration in the first format has the outcome that it always had', async
   ]);
   expect(lost(joiner)).toEqual([]);
 });
+
+test('a restored file that migrated while its clock was ahead sends the migration once it is put right', async () => {
+  const [a, b] = await cluster.notes();
+  await mishaps['was restored from a backup'](a, b);
+  b.skewMs = 3_600_000;
+  await upto(b, 2);
+  b.skewMs = 0;
+  await b.sync();
+  await upto(a, 2);
+  await cluster.settle([a, b]);
+  expect(a.rows('SELECT hits FROM note').flat()).toEqual([110, 110, 100]);
+});
