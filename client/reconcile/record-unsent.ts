@@ -152,7 +152,8 @@ function recordBackfill(
   const counts = new Counts(history, migration as Migration, Infinity);
   for (const { table, name, before, after, index } of steps) {
     if (!after) continue;
-    const current = writer.rows(table).read(after);
+    const rows = writer.rows(table);
+    const current = rows.read(rows.withDefaults(after));
     const born = history.get(name);
     const isOwn = born?.bornOrigin === arrival.origin && born.bornSeq > (store.basis ?? 0);
     const isRepeat = (column?: string) => repeats && !isOwn && !lacked.has(table.name, column);
