@@ -15,7 +15,7 @@ import {
 } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
 import type { Settings } from '../schema/settings.ts';
-import { extendsTable, isAdditive, shapeOf, type TableShape } from '../schema/shape.ts';
+import { extendsTable, isAdditive, type Shape, shapeOf, type TableShape } from '../schema/shape.ts';
 import { foldCase } from '../sqlite/value.ts';
 
 export interface Migration {
@@ -64,8 +64,8 @@ function requireWhole({ renames, replaced, seen, doubted, unwatched = {} }: Migr
   if (!lists.every((list) => list.every((name) => typeof name === 'string'))) throw new TypeError('A name is no text.');
 }
 
-function judge(current: Definition, { from, to, renames, replaced }: Migration, seq: number): Verdict | null {
-  const [held, before, after] = [current, from, to].map(shapeOf);
+function judge(current: Definition, { from, to, renames, replaced, format }: Migration, seq: number): Verdict | null {
+  const [held, before, after] = [current, from, to].map(shapeOf).map((shape) => (format ? asKeyed(shape) : shape));
   const [generation, fromGeneration, toGeneration] = [current, from, to].map(({ journal }) => generationOf(journal));
   const follows = from.layout === current.layout && fromGeneration === generation;
   if (!follows && toGeneration <= generation) {
@@ -109,8 +109,13 @@ function judge(current: Definition, { from, to, renames, replaced }: Migration, 
     rebuiltSeq: current.rebuiltSeq,
   });
   if (definition.layout === current.layout && toGeneration === generation) return null;
-  const additive = applied.length === 0 && replaced.length === 0 && isAdditive(shapeOf(definition), held);
+  const additive = applied.length === 0 && replaced.length === 0 && isAdditive(shapeOf(definition), shapeOf(current));
   return { definition: additive ? definition : { ...definition, rebuiltSeq: seq }, additive, renames: applied };
+}
+
+/** A new column is not additive for a table without a key, but it tells which schema builds on which all the same. */
+function asKeyed(shape: Shape): Shape {
+  return new Map([...shape].map(([name, table]) => [name, { ...table, rules: [...table.rules, 'primary key'] }]));
 }
 
 /** True if the store has only added columns to the table that a migration started from, and the migration adds them too. */

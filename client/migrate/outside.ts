@@ -9,8 +9,9 @@ import { stopCapture } from '../replica/install.ts';
 import { type Enrolled, isUnrecorded, readEnrolled, readState, type State } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
 import { listObjects } from '../schema/objects.ts';
+import { columnIndex } from '../schema/read-table.ts';
 import { readSchema, type Schema } from '../schema/schema.ts';
-import { isAdditive, shapeOf, tableParts } from '../schema/shape.ts';
+import { shapeOf, tableParts } from '../schema/shape.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
@@ -48,7 +49,7 @@ async function recordOutside(engine: Engine, options: CallOptions): Promise<bool
     await withExpected(engine, { ...options, from: readState(db).seq }, (mirror, state, open) => {
       if (!hasUnrecordedChange(engine, state)) return;
       addUnsent(engine, mirror);
-      const { definition, store } = readEnrolled(db) as Enrolled;
+      const { definition } = readEnrolled(db) as Enrolled;
       const schema = narrowed(mirror, definition);
       const recording = { db, state, open, earlier: mirror.db, schema };
       if (state.schema === 'interrupted' && (hasUnrecordedRuns(db) || generationIn(db) === 0)) {
@@ -57,9 +58,12 @@ async function recordOutside(engine: Engine, options: CallOptions): Promise<bool
         recordChange({ ...recording, ordinary: false, bystanders, doubts: () => true });
         return;
       }
-      if (isAdditive(shapeOf(store), shapeOf(definition)) && isLogWhole(db, schema)) {
+      const logged = modelOf(engine.environment.connect, definition);
+      // A file that is behind has columns that the store lacks, so its writes have a place only inside the migration.
+      if (state.schema !== 'behind' && holdsAll(schema, logged) && isLogWhole(db, logged)) {
         // Only as they were logged can these writes be told from the same ones in a copy of the file.
-        recordChange({ ...recording, ordinary: true, bystanders: sealBystanders(engine, schema, state).effects });
+        const bystanders = sealBystanders(engine, logged, state).effects;
+        recordChange({ ...recording, schema: logged, ordinary: true, bystanders });
         return;
       }
       dropLogged(db, lastLogId(db));
@@ -114,6 +118,13 @@ function hasOnlyGrown(sql: string | undefined, old: string): boolean {
   const end = tableParts(old).columns.at(-1)?.at(-1)?.end;
   const rest = old.slice(end).trimStart();
   return !!sql?.startsWith(old.slice(0, end)) && sql.endsWith(rest) && (sql === old || /^\s*,/.test(sql.slice(end)));
+}
+
+function holdsAll({ byName }: Schema, { tables }: Schema): boolean {
+  return tables.every(({ name, columns }) => {
+    const held = byName.get(foldCase(name));
+    return held && columns.every((column) => columnIndex(held, column.name) >= 0);
+  });
 }
 
 /** True if the log has every write to the old columns, made under the old constraints. */

@@ -56,3 +56,15 @@ test("another replica's value in a dropped column is a conflict, and its row sta
   expect(rows(a).flat()).toEqual(['a', 'bb', 'bb', 'ccc', 'dddd']);
   expect(lost(a)).toEqual([{ what: 'dddd', who: 3 }]);
 });
+
+test('with no journal, a change that goes on from a column which the store has just got takes effect', async () => {
+  const [a, b] = await cluster.start(LOG);
+  const [column, index] = ['ALTER TABLE log ADD code TEXT', 'CREATE UNIQUE INDEX by_code ON log(code)'];
+  a.outside(column);
+  await a.sync();
+  b.outside(`${column}; ${index}`);
+  await b.sync();
+  a.outside(index);
+  await cluster.settle([a, b]);
+  expect(rows(a)).toHaveLength(4);
+});

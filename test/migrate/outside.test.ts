@@ -1,4 +1,5 @@
 // Schema changes by tools that know nothing of Tidemark.
+import { copyFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { Logged } from '../../client/capture/log.ts';
 import { lost, migrate, mishapsOn, NOTES, rebuild, useMemoryCluster } from './support.ts';
@@ -212,4 +213,21 @@ test('an index or a view is no change to the store', async () => {
   const [a] = await cluster.notes({ size: 1 });
   a.outside('CREATE INDEX by_mood ON note(mood); CREATE VIEW moods AS SELECT mood FROM note');
   expect((await a.sync()).push.status).toBe('skipped');
+});
+
+test('writes before a change outside count once in a copy, also behind an unsent migration', async () => {
+  const [a] = await cluster.notes({ size: 1 });
+  await migrate(a, 'ALTER TABLE note ADD size INT');
+  a.exec(WRITES);
+  await a.close();
+  const b = Object.assign(cluster.peer(), { options: a.options });
+  await b.close();
+  copyFileSync(a.path, b.path);
+  for (const peer of [a, b]) {
+    await peer.reopen();
+    peer.outside(CHANGES['a unique index']);
+  }
+  await cluster.settle([a, b]);
+  expect(b.rows('SELECT hits FROM note').flat()).toEqual([1, 0, 0]);
+  expect(lost(a)).toEqual([]);
 });
