@@ -48,25 +48,28 @@ export const HISTORY_TABLES = {
 const ANYTHING = '*';
 const MAX_OLD_TOTALS = 64;
 
-function upsert(columns: string[], rows = `VALUES (?, ?, ?, ?${', ?'.repeat(columns.length)})`): string {
+const BORN = ['bornSeq', 'bornOrigin', 'bornClock', 'birth'];
+
+function upsert(columns: string[]): string {
   return `INSERT INTO _tidemark_history(mark, seq, origin, otherSeq${columns.map((name) => `, ${name}`).join('')})
-    ${rows} ON CONFLICT DO UPDATE SET otherSeq = max(excluded.otherSeq, iif(origin = excluded.origin, otherSeq, seq))
+    VALUES (?, ?, ?, ?${', ?'.repeat(columns.length)})
+    ON CONFLICT DO UPDATE SET otherSeq = max(excluded.otherSeq, iif(origin = excluded.origin, otherSeq, seq))
     ${['seq', 'origin', ...columns].map((name) => `, ${name} = excluded.${name}`).join('')}`;
 }
 
-/** Binding values is most of the cost of a small row, so inserts go many to a statement and share what they can. */
-const INSERTED = [20, 1].map((count) => ({
-  count,
-  sql: upsert(
-    ['bornSeq', 'bornOrigin', 'bornClock', 'birth', 'cells'],
-    `SELECT column1, ?, ?, ?, ?, ?, column2, column3, NULL FROM (VALUES ${Array(count).fill('(?, ?, ?)')}) WHERE 1`,
-  ),
-}));
+/**
+ * Binding values is most of the cost of a small row, so new marks go many to a statement and share what they can. As an
+ * upsert, that statement could abort, and SQLite would copy each page that it touches to a temporary file.
+ */
+const AT_ONCE = 25;
+const NEW_MARKS = `INSERT OR IGNORE INTO _tidemark_history(mark, seq, origin, otherSeq, ${BORN})
+  SELECT column1, ?, ?, ?, ?, ?, column2, column3 FROM (VALUES ${Array(AT_ONCE).fill('(?, ?, ?)')})`;
 const SELECT = `SELECT seq, origin, otherSeq, bornSeq, bornOrigin, bornClock, birth, diedSeq, cells
   FROM _tidemark_history WHERE mark = ?`;
 const TOUCH = upsert([]);
 const EDITED = upsert(['cells']);
-const DELETED = upsert(['bornSeq', 'bornOrigin', 'bornClock', 'birth', 'cells', 'diedSeq']);
+const INSERTED = upsert([...BORN, 'cells']);
+const DELETED = upsert([...BORN, 'cells', 'diedSeq']);
 
 /** Raises each table's top to the rows in the database `source`, and to the numbers that AUTOINCREMENT has used. */
 export function seedTops(db: Connection, schema: Schema, source = 'main'): void {
@@ -148,13 +151,14 @@ export class History {
   }
 
   inserted(rows: Insertion[], { seq, origin, contested }: Stamp): void {
-    let done = 0;
-    for (const { count, sql } of INSERTED) {
-      for (; done + count <= rows.length; done += count) {
-        const values: unknown[] = [seq, origin, contested ? seq : 0, seq, origin];
-        for (let i = done; i < done + count; i++) values.push(...rows[i]);
-        this.#db.run(sql, values);
-      }
+    const otherSeq = contested ? seq : 0;
+    for (let start = 0; start < rows.length; start += AT_ONCE) {
+      const some = rows.slice(start, start + AT_ONCE);
+      const values: unknown[] = [seq, origin, otherSeq, seq, origin];
+      for (const row of some) values.push(row[0], row[1], row[2]);
+      if (some.length === AT_ONCE && this.#db.run(NEW_MARKS, values) === AT_ONCE) continue;
+      for (const [name, clock, birth] of some)
+        this.#db.run(INSERTED, [name, seq, origin, otherSeq, seq, origin, clock, birth, null]);
     }
   }
 
