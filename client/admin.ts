@@ -11,7 +11,8 @@ import {
 } from '../protocol/accounts-api.ts';
 import { TidemarkError } from '../protocol/errors.ts';
 import { bearer } from './transport/bearer.ts';
-import { Endpoint, type Fetch } from './transport/endpoint.ts';
+import { Endpoint } from './transport/endpoint.ts';
+import type { Fetch } from './transport/exchange.ts';
 
 export type { Account, ApiKey, Quotas, StoreDetail, StoreSummary };
 export { TidemarkError };

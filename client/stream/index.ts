@@ -1,7 +1,7 @@
 // What the engine uses of keys, transport and the verified stream. None of it knows SQLite.
 export type { Random } from '../keys/cipher.ts';
 export { backoffMs, isTransient, sleep } from '../transport/backoff.ts';
-export type { Fetch } from '../transport/endpoint.ts';
+export type { Fetch } from '../transport/exchange.ts';
 export type { Abortable, Appended, LiveTransport, Transport } from '../transport/transport.ts';
 export type { DownloadOptions, TransferOptions } from './checkpoint.ts';
 export type { DeviceInfo, InviteOptions, Revocation } from './devices.ts';

@@ -4,7 +4,7 @@ import { TidemarkError } from '../../protocol/errors.ts';
 import { MAX_FRAME_BYTES } from '../../protocol/limits.ts';
 import { routes } from '../../protocol/routes.ts';
 import { within } from './deadline.ts';
-import { collect, MAX_REFUSAL_BYTES } from './endpoint.ts';
+import { answerOf } from './exchange.ts';
 import { SocketTransport } from './socket-transport.ts';
 import type { StoreClient } from './store-client.ts';
 import type { Abortable, LiveTransport } from './transport.ts';
@@ -39,10 +39,7 @@ async function upgrade(
   });
   socket.once('open', () => resolve(new SocketTransport(socket, () => link.bytesRead, client, replica)));
   socket.once('unexpected-response', (_request, response) => {
-    const header = (name: string) => response.headers[name]?.toString();
-    collect(response, MAX_REFUSAL_BYTES)
-      .then((body) => endpoint.failure(response.statusCode ?? 0, header, body?.toString() ?? ''))
-      .then(reject, reject);
+    endpoint.failure(answerOf(response), signal).then(reject, reject);
   });
   try {
     return await within(promise, { timeoutMs: endpoint.timeoutMs, signal });

@@ -5,16 +5,15 @@ import { parseRefusal } from '../../protocol/refusal.ts';
 import { BINARY } from '../../protocol/routes.ts';
 import { abortedBy, backoffMs, sleep } from './backoff.ts';
 import { DEFAULT_TIMEOUT_MS, within } from './deadline.ts';
+import { type Answer, type Exchange, type Fetch, overFetch, overNode } from './exchange.ts';
 import { relayUrl } from './relay-url.ts';
 
-export const MAX_REFUSAL_BYTES = 64 * 1024;
+const MAX_REFUSAL_BYTES = 64 * 1024;
 const MAX_TRIES = 3;
 /** A longer wait is left to the caller, in the error's `retryAfterMs`. */
 const MAX_INLINE_WAIT_MS = 2000;
 /** What a kept-alive connection gives when the relay closed it meanwhile. */
 const STALE_CONNECTION = ['UND_ERR_SOCKET', 'ECONNRESET', 'EPIPE'];
-
-export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
 
 export interface EndpointOptions {
   readonly fetch?: Fetch | undefined;
@@ -40,7 +39,7 @@ function causeOf(error: unknown): string {
 }
 
 /** Joins the parts, and stops reading once they pass `maxBytes`. */
-export async function collect(parts: AsyncIterable<Uint8Array>, maxBytes: number): Promise<Buffer | undefined> {
+async function collect(parts: AsyncIterable<Uint8Array>, maxBytes: number): Promise<Buffer | undefined> {
   const held: Uint8Array[] = [];
   let length = 0;
   for await (const part of parts) {
@@ -55,6 +54,7 @@ export class Endpoint {
   readonly url: string;
   readonly timeoutMs: number;
   readonly #options: EndpointOptions;
+  readonly #exchange: Exchange;
   readonly #now: () => number;
   #offsetMs = 0;
 
@@ -62,6 +62,7 @@ export class Endpoint {
     this.url = relayUrl(relay);
     this.timeoutMs = options.timeoutMs ?? DEFAULT_TIMEOUT_MS;
     this.#options = options;
+    this.#exchange = options.fetch ? overFetch(options.fetch) : overNode;
     this.#now = options.now ?? (() => Date.now());
   }
 
@@ -89,9 +90,9 @@ export class Endpoint {
       const cancel = new AbortController();
       let started = false;
       try {
-        const response = await this.#send(call, cancel.signal);
+        const answer = await this.#send(call, cancel.signal);
         started = true;
-        yield* this.#body(response, call);
+        yield* this.#body(answer, call.signal);
         return;
       } catch (error) {
         cancel.abort();
@@ -103,8 +104,9 @@ export class Endpoint {
   }
 
   /** The error for an answer that is no success. Only the relay's own answers tell its time; a proxy's clock does not. */
-  failure(status: number, header: (name: string) => string | null | undefined, body: string): TidemarkError {
-    const refusal = parseRefusal(body);
+  async failure(answer: Answer, signal: AbortSignal | undefined): Promise<TidemarkError> {
+    const { status, header } = answer;
+    const refusal = parseRefusal((await collect(this.#body(answer, signal), MAX_REFUSAL_BYTES))?.toString() ?? '');
     if (refusal) this.takeTime(Date.parse(header('date') ?? ''));
     if (refusal?.retryAfterMs !== undefined) return refusal;
     const retryAfter = header('retry-after') ?? '';
@@ -122,41 +124,31 @@ export class Endpoint {
     return new TidemarkError('relay-down', `The connection to ${this.url} failed (${causeOf(cause)}).`, { cause });
   }
 
-  async #send(call: Call, cancel: AbortSignal): Promise<Response> {
+  async #send(call: Call, cancel: AbortSignal): Promise<Answer> {
     const { method, path, body, type = BINARY, signal } = call;
     if (signal?.aborted) throw abortedBy(signal);
     const headers = { authorization: call.authorization(), ...(body && { 'content-type': type }) };
-    // A redirect would carry the credentials to an address that nobody chose.
-    const init = {
-      method,
-      headers,
-      body: body as Uint8Array<ArrayBuffer>,
-      redirect: 'manual',
-      signal: cancel,
-    } as const;
-    const send = async () => (this.#options.fetch ?? fetch)(this.url + path, init);
-    const response = await this.#wait(send(), signal, body?.length);
-    const { ok, status } = response;
-    if (ok && (status === 204 || method === 'HEAD' || response.headers.get('content-type')?.startsWith(type))) {
-      this.takeTime(Date.parse(response.headers.get('date') ?? ''));
-      return response;
-    }
-    const text = (await collect(this.#body(response, call), MAX_REFUSAL_BYTES))?.toString() ?? '';
-    throw this.failure(status, (name) => response.headers.get(name), text);
+    const exchange = this.#exchange(this.url + path, { method, headers, body, signal: cancel });
+    const answer = await this.#wait(exchange, signal, body?.length);
+    const { status, header } = answer;
+    const isOurs = status === 204 || method === 'HEAD' || header('content-type')?.startsWith(type);
+    if (status >= 300 || !isOurs) throw await this.failure(answer, signal);
+    this.takeTime(Date.parse(header('date') ?? ''));
+    return answer;
   }
 
-  async *#body(response: Response, { signal }: Call): AsyncGenerator<Uint8Array> {
-    const reader = response.body?.getReader();
-    if (!reader) return;
+  async *#body({ body }: Answer, signal: AbortSignal | undefined): AsyncGenerator<Uint8Array> {
+    const parts = body?.[Symbol.asyncIterator]();
+    if (!parts) return;
     try {
       for (;;) {
-        const { done, value } = await this.#wait(reader.read(), signal);
+        const { done, value } = await this.#wait(parts.next(), signal);
         if (done) return;
         yield value;
       }
     } finally {
       // This frees the connection when the caller stops early. It rejects if the body failed, which is reported above.
-      reader.cancel().catch(() => {});
+      parts.return?.().catch(() => {});
     }
   }
 
