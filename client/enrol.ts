@@ -3,7 +3,7 @@ import { join as joinPath } from 'node:path';
 import { TidemarkError } from '../protocol/errors.ts';
 import type { Jurisdiction } from '../protocol/ids.ts';
 import { seedTops } from './apply/history.ts';
-import { cutFirstCheckpoint } from './checkpoint/cut.ts';
+import { Snapshot } from './checkpoint/cut.ts';
 import { downloadPath, sweepScratch, withScratch } from './checkpoint/scratch.ts';
 import { decodeCode } from './keys/invite-code.ts';
 import { CALLS_FOR_RESEED, changeDevice } from './reconcile/reseed.ts';
@@ -82,19 +82,23 @@ export function create<H extends Handle>(handle: H, options: CreateOptions<H>): 
 
     await withScratch(db.path, async (folder) => {
       const path = joinPath(folder, 'checkpoint');
-      const locked = (work: () => void) => whenFree(() => db.transaction('BEGIN IMMEDIATE', work));
-      await locked(() => {
+      using held = new DisposableStack();
+      const locked = <T>(work: () => T) => whenFree(() => db.transaction('BEGIN IMMEDIATE', work));
+      const { snapshot, schema, definition } = await locked(() => {
         refuseSynced(environment, readEnrolled(db));
         const { definition, schema } = define(db, settings);
-        cutFirstCheckpoint(db, schema, path, definition);
+        // The rows as of the moment at which capture starts.
+        const snapshot = held.use(new Snapshot(db, path));
         // A run that was killed has sent no write, and its writes are in the tables, so this one starts afresh.
         uninstall(db);
         createBookkeeping(db, schema);
         seedTops(db, schema);
         beginReplica(db, schema, { definition, clock: 0 }, member, cursor, engine.replicaOptions.newId());
         updateEnrolled(db, { finished: false });
+        return { snapshot, schema, definition };
       });
       try {
+        await snapshot.cutFirst(schema, definition, options).finally(() => held.dispose());
         await member.putCheckpoint(path, cursor, transferOptions(options, 'upload'));
         await locked(() => updateEnrolled(db, { finished: true }));
       } catch (error) {

@@ -13,7 +13,7 @@ export interface Hold {
 const FIRST_CAPACITY = 64;
 const NONE = -1;
 
-function hashOf(mark: string): number {
+export function hashOf(mark: string): number {
   let [low, high] = [0x811c9dc5, 0x2f6b3a71];
   for (let i = 0; i < mark.length; i++) {
     const code = mark.charCodeAt(i);
@@ -32,14 +32,12 @@ export class Holders<T extends Hold> {
   #hashes = new Float64Array(FIRST_CAPACITY);
   #holds: T[] = [];
 
-  add(mark: string, hold: T): void {
+  add(hash: number, hold: T): void {
     if (this.#holds.length === this.#hashes.length) this.#rebuild();
-    this.#link(hashOf(mark), hold);
+    this.#link(hash, hold);
   }
 
-  last(mark: string): T | undefined {
-    if (this.#holds.length === 0) return undefined;
-    const hash = hashOf(mark);
+  last(hash: number): T | undefined {
     const bucket = hash & (this.#buckets.length - 1);
     for (let previous = NONE, at = this.#buckets[bucket]; at !== NONE; at = this.#next[at]) {
       if (!this.#holds[at].released) {

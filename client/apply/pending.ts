@@ -5,7 +5,7 @@ import { isPart, type Transaction } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Row } from '../sqlite/value.ts';
 import { Footprint, opposite } from './footprint.ts';
-import { type Hold, Holders } from './holders.ts';
+import { type Hold, Holders, hashOf } from './holders.ts';
 import { keepable, uncheckedTables } from './keep.ts';
 import { type Numbered, numberedIn } from './merge.ts';
 import type { Step } from './plan.ts';
@@ -60,9 +60,14 @@ export function followerMark(localSeq: number): string {
   return `f${localSeq}`;
 }
 
-function marksOf(transaction: Transaction, steps: Step[]): string[] {
-  const { marks } = new Footprint(steps, transaction.settles);
+/** All but the names of its rows. */
+function otherMarks(transaction: Transaction, steps: Step[]): string[] {
+  const marks = [...new Footprint(steps, transaction.settles).others.keys()];
   return isPart(transaction) ? [...marks, runMark(transaction)] : marks;
+}
+
+function later(a: Claim | undefined, b: Claim | undefined): Claim | undefined {
+  return a && b && b.localSeq > a.localSeq ? b : (a ?? b);
 }
 
 /** The unsequenced transactions, indexed by their footprints. It mirrors the outbox and is rebuilt from it. */
@@ -71,10 +76,10 @@ export class Pendings {
   readonly #names: Names;
   readonly #outbox: Outbox;
   readonly #all = new Map<number, Pending>();
-  #marks = new Holders<Claim>();
-  /** The rows inserted under a key that the application supplied, and under one that SQLite assigned. */
+  /** The rows inserted under a key that the application supplied, under one that SQLite assigned, and all other marks. */
   #supplied = new Holders<Claim>();
   #assigned = new Holders<Claim>();
+  #marks = new Holders<Claim>();
   /** For each mark, the contested ones that have had it. */
   readonly #contested = new Map<string, Set<number>>();
   readonly #unchecked: Set<Table>;
@@ -191,11 +196,11 @@ export class Pendings {
   claim(pending: Pending, transaction: Transaction, steps: Step[]): void {
     const claim: Claim = { localSeq: pending.localSeq, released: false, pending };
     pending.claim = claim;
-    for (const mark of marksOf(transaction, steps)) this.#marks.add(mark, claim);
-    for (const followed of transaction.follows) this.#marks.add(followerMark(followed), claim);
+    for (const mark of [...otherMarks(transaction, steps), ...transaction.follows.map(followerMark)])
+      this.#marks.add(hashOf(mark), claim);
     for (const { table, name, before, after, index } of steps) {
-      if (before || isLoose(table, after as Row)) continue;
-      (transaction.changes[index].assigned ? this.#assigned : this.#supplied).add(name, claim);
+      const inserted = transaction.changes[index].assigned ? this.#assigned : this.#supplied;
+      (before || isLoose(table, after as Row) ? this.#marks : inserted).add(hashOf(name), claim);
     }
     for (const numbered of numberedIn(transaction, steps)) this.#claimNumber(claim, numbered);
   }
@@ -206,12 +211,15 @@ export class Pendings {
 
   /** The latest whose effects hold the mark. */
   holderOf(mark: string): Pending | undefined {
-    return this.#marks.last(mark)?.pending;
+    return this.#lastClaim(mark)?.pending;
   }
 
   /** The latest to insert a row of this name, and the number that SQLite gave the row, if it did. */
   inserterOf(name: string): { localSeq: number; written?: bigint } | undefined {
-    const [supplied, assigned] = [this.#supplied.last(name), this.#assigned.last(name)];
+    if (this.size === 0) return undefined;
+    const hash = hashOf(name);
+    const supplied = this.#supplied.last(hash);
+    const assigned = this.#assigned.last(hash);
     if (!assigned || assigned.localSeq < (supplied?.localSeq ?? 0)) return supplied && { localSeq: supplied.localSeq };
     return { localSeq: assigned.localSeq, written: assigned.births?.get(name) ?? numberNamed(name) };
   }
@@ -235,7 +243,7 @@ export class Pendings {
     if (kept.size === 0) return { pending, steps: standing };
     const claim = { localSeq: pending.localSeq, released: false, pending };
     pending.claim = claim;
-    for (const { name, index } of standing) if (kept.has(index)) this.#marks.add(name, claim);
+    for (const { name, index } of standing) if (kept.has(index)) this.#marks.add(hashOf(name), claim);
     return { pending, steps: standing.filter(({ index }) => !kept.has(index)) };
   }
 
@@ -245,7 +253,7 @@ export class Pendings {
     const collect = (some: string[], aboveSeq: number) => {
       for (const mark of some) {
         const other = opposite(mark);
-        for (let claim = this.#marks.last(other); claim && claim.localSeq > aboveSeq; claim = this.#marks.last(other)) {
+        for (let claim = this.#lastClaim(other); claim && claim.localSeq > aboveSeq; claim = this.#lastClaim(other)) {
           found.push(this.loosen(claim.pending, true, other));
         }
       }
@@ -256,7 +264,13 @@ export class Pendings {
   }
 
   marksOf(pending: Pending, steps: Step[]): string[] {
-    return marksOf(this.transactionOf(pending).transaction, steps);
+    return [...steps.map(({ name }) => name), ...otherMarks(this.transactionOf(pending).transaction, steps)];
+  }
+
+  #lastClaim(mark: string): Claim | undefined {
+    if (this.size === 0) return undefined;
+    const hash = hashOf(mark);
+    return later(this.#marks.last(hash), later(this.#supplied.last(hash), this.#assigned.last(hash)));
   }
 
   #claimNumber(claim: Claim, { table, birthName, written, name, number }: Numbered): void {

@@ -156,6 +156,7 @@ function applySegment(session: Session, entry: VerifiedSegment, admitted: Admitt
     if (fresh[0].part) dropStaged(session.db, arrival.origin);
     return next;
   }
+  if (!echo) session.writer.triggers.foresee(fresh.reduce((sum, { changes }) => sum + changes.length, 0));
   if (fresh[0] && isPart(fresh[0])) {
     applyPart(session, entry, admitted);
   } else {

@@ -19,6 +19,8 @@ export const GUARD_MESSAGE = '_tidemark_guard ';
 
 /** After this many writes to a table, dropping its capture triggers costs less than running them muted. */
 const BULK_WRITES = 1000;
+/** Where that many changes are known to come, a table's are dropped after this many. */
+const FORESEEN_WRITES = 50;
 
 export class TriggerControl {
   readonly #db: Connection;
@@ -26,6 +28,8 @@ export class TriggerControl {
   readonly #writes = new Map<Table, number>();
   /** Per lifted table, its triggers as they were, oldest first. */
   readonly #lifted = new Map<Table, SchemaObject[]>();
+  readonly #bulky = new Set<Table>();
+  #bulkFrom = BULK_WRITES;
   #table = -1;
   #expected = false;
   #judging = false;
@@ -69,7 +73,14 @@ export class TriggerControl {
     this.#writes.set(table, writes);
     const guards = writes === 1 ? this.#guards.get(table) : undefined;
     if (guards) this.#lift(table, ({ name }) => guards.some((guard) => guard.name === name));
-    if (writes === BULK_WRITES) this.#lift(table, isOurs);
+    if (writes < this.#bulkFrom || this.#bulky.has(table)) return;
+    this.#bulky.add(table);
+    this.#lift(table, isOurs);
+  }
+
+  /** Says how many changes are about to be written. */
+  foresee(changes: number): void {
+    if (changes >= BULK_WRITES) this.#bulkFrom = FORESEEN_WRITES;
   }
 
   /** Lets the next statement write one row of the table. Whatever its triggers write to synced tables is ignored. */
@@ -92,6 +103,8 @@ export class TriggerControl {
   forget(): void {
     this.#lifted.clear();
     this.#writes.clear();
+    this.#bulky.clear();
+    this.#bulkFrom = BULK_WRITES;
   }
 
   #lift(table: Table, chosen: (trigger: SchemaObject) => boolean): void {

@@ -1,3 +1,7 @@
+/**
+ * A checkpoint is copied from one read transaction, in slices. In WAL mode that snapshot holds up no writer, so the
+ * application goes on running and writing however large the file is.
+ */
 import type { Cursor } from '../../protocol/cursor.ts';
 import { seedTops } from '../apply/history.ts';
 import { STREAM_TABLES, streamTablesIn } from '../replica/install.ts';
@@ -6,54 +10,100 @@ import type { Definition } from '../schema/definition.ts';
 import type { Schema } from '../schema/schema.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
+import type { Value } from '../sqlite/value.ts';
+import { type Abortable, pacer } from '../stream/index.ts';
 import { type About, columnList, openScratch } from './file.ts';
 
-/** The store's first checkpoint, from what is committed in a file that is not yet a replica. */
-export function cutFirstCheckpoint(db: Connection, schema: Schema, path: string, definition: Definition): void {
-  cut(db, schema, path, (file) => {
-    seedTops(file, schema, 'source');
-    return { definition, clock: 0 };
-  });
-}
+/** A slice grows or shrinks until it takes about this long. */
+const SLICE_MS = 4;
+const FIRST_SLICE_ROWS = 32;
+const MAX_SLICE_ROWS = 4096;
 
-/**
- * Writes a replica's committed state to a new checkpoint file, and returns its cursor. It takes no write lock. Undefined
- * if the replica holds unsent writes, or lacks some of the store's schema: its rows are then not the stream's.
- */
-export function cutCheckpoint(db: Connection, schema: Schema, path: string): Cursor | undefined {
-  let cursor: Cursor | undefined;
-  cut(db, schema, path, (file) => {
+/** What is committed in a database now, on its way into a new checkpoint file. */
+export class Snapshot implements Disposable {
+  readonly #file: Connection;
+
+  constructor(db: Connection, path: string) {
+    const file = openScratch(db, path);
+    this.#file = file;
+    try {
+      file.exec(`PRAGMA encoding = '${db.pragma('encoding')}'; CREATE TABLE about(format INT, json TEXT)`);
+      file.run('ATTACH ? AS source', [db.path]);
+      file.exec('BEGIN; SELECT 1 FROM source.sqlite_master LIMIT 1');
+      for (const [name, columns] of Object.entries(STREAM_TABLES)) file.exec(`CREATE TABLE main.${name}${columns}`);
+    } catch (error) {
+      file.close();
+      throw error;
+    }
+  }
+
+  /** The store's first checkpoint, from a file that was not yet a replica. */
+  async cutFirst(schema: Schema, definition: Definition, { signal }: Abortable = {}): Promise<void> {
+    seedTops(this.#file, schema, 'source');
+    await this.#finish(schema, { definition, clock: 0 }, pacer(signal));
+  }
+
+  /**
+   * Returns the checkpoint's cursor. Undefined if the replica holds unsent writes, or lacks some of the store's schema: its
+   * rows are then not the stream's.
+   */
+  async cut(schema: Schema, { signal }: Abortable = {}): Promise<Cursor | undefined> {
+    const file = this.#file;
     const state = file.get('SELECT * FROM source._tidemark_state') as State;
     const unsent = file.get(
       'SELECT 1 FROM source._tidemark_outbox UNION ALL SELECT 1 FROM source._tidemark_log WHERE kind',
     );
     if (unsent || state.schema !== 'current' || state.partialSeq > 0 || state.migrating) return undefined;
-    for (const name of streamTablesIn(file, 'source'))
-      file.exec(`INSERT INTO main.${name} SELECT * FROM source.${name}`);
+    const pace = pacer(signal);
+    const held = streamTablesIn(file, 'source');
+    for (const [name, columns] of Object.entries(STREAM_TABLES).filter(([name]) => held.includes(name))) {
+      const order = columns.endsWith('WITHOUT ROWID') ? columns.slice(1, columns.indexOf(' ')) : 'rowid';
+      await this.#copy('*', name, name, order, pace);
+    }
     const { store } = file.get('SELECT store FROM source._tidemark_store') as { store: string };
-    cursor = { seq: state.seq, hash: state.hash };
-    return { definition: JSON.parse(store), clock: state.sequencedClock };
-  });
-  return cursor;
+    await this.#finish(schema, { definition: JSON.parse(store), clock: state.sequencedClock }, pace);
+    return { seq: state.seq, hash: state.hash };
+  }
+
+  [Symbol.dispose](): void {
+    this.#file.close();
+  }
+
+  async #finish(schema: Schema, about: About, pace: () => Promise<void>): Promise<void> {
+    const file = this.#file;
+    file.run('INSERT INTO main.about VALUES (?, ?)', [FORMAT, JSON.stringify(about)]);
+    for (const table of schema.tables) {
+      const { id, name, rowid, columns, key, keyCollations } = table;
+      const order = rowid ?? `${quote(columns[key[0]].name)} COLLATE ${quote(keyCollations[0])}`;
+      file.exec(`CREATE TABLE main.t${id}(${columnList(table)})`);
+      await this.#copy(columnList(table), quote(name), `t${id}`, order, pace);
+    }
+    file.exec('COMMIT');
+  }
+
+  /** `order` is the first term of the order in which the source is stored. */
+  async #copy(columns: string, source: string, target: string, order: string, pace: () => Promise<void>) {
+    const file = this.#file;
+    let after: Value[] | undefined = [];
+    for (let rows = FIRST_SLICE_ROWS; after; await pace()) {
+      const startMs = performance.now();
+      const from: string = `FROM source.${source} NOT INDEXED WHERE ${after.length > 0 ? `${order} > ?` : '1'}`;
+      const last = file.row(`SELECT ${order} ${from} ORDER BY ${order} LIMIT 1 OFFSET ?`, [...after, BigInt(rows)]);
+      const upto = last ? `AND ${order} <= ?` : '';
+      file.run(`INSERT INTO main.${target} SELECT ${columns} ${from} ${upto}`, [...after, ...(last ?? [])]);
+      rows = performance.now() - startMs < SLICE_MS ? Math.min(rows * 2, MAX_SLICE_ROWS) : rows >> 1 || 1;
+      after = last;
+    }
+  }
 }
 
-/** `begin` fills the bookkeeping, in the one read transaction that the rows are then copied in. */
-function cut(db: Connection, schema: Schema, path: string, begin: (file: Connection) => About | undefined): void {
-  const file = openScratch(db, path);
-  try {
-    file.exec(`PRAGMA encoding = '${db.pragma('encoding')}'; CREATE TABLE about(format INT, json TEXT)`);
-    file.run('ATTACH ? AS source', [db.path]);
-    file.transaction('BEGIN', () => {
-      for (const [name, columns] of Object.entries(STREAM_TABLES)) file.exec(`CREATE TABLE main.${name}${columns}`);
-      const about = begin(file);
-      if (!about) return;
-      file.run('INSERT INTO main.about VALUES (?, ?)', [FORMAT, JSON.stringify(about)]);
-      for (const table of schema.tables) {
-        file.exec(`CREATE TABLE main.t${table.id}(${columnList(table)});
-          INSERT INTO main.t${table.id} SELECT ${columnList(table)} FROM source.${quote(table.name)} NOT INDEXED`);
-      }
-    });
-  } finally {
-    file.close();
-  }
+/** Writes a replica's committed state to a new checkpoint file. See {@link Snapshot.cut}. */
+export async function cutCheckpoint(
+  db: Connection,
+  schema: Schema,
+  path: string,
+  options: Abortable = {},
+): Promise<Cursor | undefined> {
+  using snapshot = new Snapshot(db, path);
+  return await snapshot.cut(schema, options);
 }

@@ -58,14 +58,14 @@ export class Mirror {
   }
 
   /** Writes its state as a checkpoint file, and returns the path. */
-  cut(): string {
+  async cut(): Promise<string> {
     const path = join(this.folder, `checkpoint-${this.cursor.seq}`);
-    if (!cutCheckpoint(this.db, this.replica.schema, path)) throw new Error('A mirror holds writes of its own.');
+    if (!(await cutCheckpoint(this.db, this.replica.schema, path, this.link))) throw new Error('A mirror holds writes of its own.');
     return path;
   }
 
   async publish(): Promise<void> {
-    await this.member.putCheckpoint(this.cut(), this.cursor, transferOptions(this.link, 'upload'));
+    await this.member.putCheckpoint(await this.cut(), this.cursor, transferOptions(this.link, 'upload'));
   }
 }
 

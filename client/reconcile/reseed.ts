@@ -50,7 +50,7 @@ export async function reseed(engine: Engine, { apiKey, ticket, ...options }: Res
       UPDATE _tidemark_link SET seq = min(seq, 1);
       DELETE FROM _tidemark_staged`);
     updateEnrolled(db, { store: { ...(readEnrolled(db) as Enrolled).store, rebuiltSeq: 0, basis: 1 } });
-    const path = copy.cut();
+    const path = await copy.cut();
     const { signal } = options;
     const { member, cursor } = await engine.member.reseed({ apiKey, ticket, signal });
     await member.putCheckpoint(path, cursor, transferOptions(options, 'upload'));

@@ -4,8 +4,9 @@ import { ID_BYTES } from '../../protocol/ids.ts';
 import { Framer, MAX_TAG } from '../capture/frame.ts';
 import { cutLog, endsUnframed, logWidth } from '../capture/log.ts';
 import type { Connection } from '../sqlite/connection.ts';
+import { withoutDraining } from '../sqlite/wal.ts';
 import { type Abortable, type Member, openStore, type Transport } from '../stream/index.ts';
-import type { CallOptions, Link } from '../sync/link.ts';
+import type { CallOptions, Link, WriteOptions } from '../sync/link.ts';
 import type { Environment } from './environment.ts';
 import { Replica, type ReplicaOptions, type TransactOptions, type Work } from './replica.ts';
 import type { Session } from './session.ts';
@@ -92,7 +93,7 @@ export class Engine {
   }
 
   /** Runs one engine transaction as soon as the file is free. */
-  async transact<T>(work: Work<T>, options: TransactOptions & Abortable = {}): Promise<T> {
+  async transact<T>(work: Work<T>, options: TransactOptions & WriteOptions & Abortable = {}): Promise<T> {
     const { replica } = this;
     this.requireOpen();
     if (!options.prepare) await this.learnMembers();
@@ -103,7 +104,8 @@ export class Engine {
         return work(state, open);
       }, options);
     };
-    const result = await this.environment.whenFree(job, options.signal ?? this.#closing.signal);
+    const undrained = () => withoutDraining(this.db, job);
+    const result = await this.environment.whenFree(options.drain === false ? undrained : job, options.signal ?? this.#closing.signal);
     this.onCommit();
     return result;
   }
@@ -137,8 +139,8 @@ export class Engine {
 
   link(transport: Transport, { onProgress, ...options }: CallOptions): Link {
     const signal = this.signalOf(options);
-    const write = <T>(work: (session: Session) => T, flush?: boolean) =>
-      this.transact((_, open) => work(open()), { signal, flush });
+    const write = <T>(work: (session: Session) => T, options?: WriteOptions) =>
+      this.transact((_, open) => work(open()), { ...options, signal });
     return {
       replica: this.replica,
       member: this.member,

@@ -64,7 +64,7 @@ export async function fillReplica(engine: Engine, options: CallOptions): Promise
   // The store has migrated since its checkpoint, and a new file should have today's schema.
   await withMirror(engine, { ...options, from: 'newest' }, async (mirror) => {
     await mirror.follow();
-    await restore(mirror.cut(), mirror.cursor, () => {
+    await restore(await mirror.cut(), mirror.cursor, () => {
       if (lastLogId(db) > 0n || lastInOutbox(db) > 0) return false;
       uninstall(db);
       for (const { type, name } of listObjects(db)) db.exec(`DROP ${type} IF EXISTS main.${quote(name)}`);

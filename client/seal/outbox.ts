@@ -15,8 +15,9 @@ export const OUTBOX_TABLES = {
     lastClock INT, bytes BLOB, undo BLOB)`,
 };
 
-/** How many bytes of plaintext stay decoded in memory. */
-const CACHE_BYTES = 8 << 20;
+/** About how much memory the decoded segments may take, and how much one change takes besides its values. */
+const CACHE_BYTES = 16 << 20;
+const CHANGE_BYTES = 400;
 
 type Fields = Pick<SegmentFields, 'replica' | 'replicaSeq' | 'prevHash' | 'basis' | 'cursor'>;
 
@@ -83,7 +84,7 @@ export class Outbox {
     ];
     this.#db.run('INSERT INTO _tidemark_outbox VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)', values);
     // Echoes come oldest first, so a full cache keeps what it has.
-    const weight = plaintext.length + undo.length;
+    const weight = weightOf(sealed, plaintext, undo);
     if (this.#cachedBytes + weight <= CACHE_BYTES) this.#remember(fields.replicaSeq, sealed, weight);
     return hash;
   }
@@ -116,7 +117,7 @@ export class Outbox {
       }),
     );
     const sealed = { basis, layout, transactions, steps };
-    this.#remember(replicaSeq, sealed, plaintext.length + undo.length);
+    this.#remember(replicaSeq, sealed, weightOf(sealed, plaintext, undo));
     return sealed;
   }
 
@@ -166,6 +167,10 @@ export class Outbox {
     this.#cachedBytes -= this.#cache.get(replicaSeq)?.bytes ?? 0;
     this.#cache.delete(replicaSeq);
   }
+}
+
+function weightOf({ transactions }: Sealed, plaintext: Uint8Array, undo: Uint8Array): number {
+  return transactions.reduce((sum, { changes }) => sum + changes.length * CHANGE_BYTES, plaintext.length + undo.length);
 }
 
 export function listOutbox(db: Connection): OutboxEntry[] {

@@ -9,6 +9,7 @@ export type { CreateStoreOptions, JoinStoreOptions, MemberOptions } from './enro
 export { createStore, joinStore, openStore } from './enrol.ts';
 export type { Member } from './member.ts';
 export type { MemberRecord } from './membership.ts';
+export { giveTurn, pacer } from './pace.ts';
 export type { ReseedOptions } from './reseed.ts';
 export type { PackFields, SegmentHeader } from './segment.ts';
 export type { ChainHead, Position, Verified, VerifiedEntry, VerifiedMember, VerifiedSegment } from './verify.ts';

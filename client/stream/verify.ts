@@ -12,6 +12,7 @@ import { verifySignature } from '../../protocol/signing.ts';
 import { inParallel } from '../transport/in-parallel.ts';
 import type { Abortable } from '../transport/transport.ts';
 import type { Actor } from './actor.ts';
+import { pacer } from './pace.ts';
 import { headerOf, nameOf, openBody, requireSizes, type SegmentHeader } from './segment.ts';
 import type { Trail } from './trail.ts';
 
@@ -217,6 +218,7 @@ export async function verify(
   options: Abortable,
 ): Promise<Verified> {
   const { membership, identity } = actor;
+  const pace = pacer();
   membership.prune(position.cursor.seq);
   const { steps, refusal } = link(actor, trail, page, position);
   const entries: VerifiedEntry[] = [];
@@ -229,6 +231,7 @@ export async function verify(
       if (entry.type === 'segment') {
         const plaintext = isEcho ? undefined : openBody(membership, entry, await fetchChunks(actor, entry, options));
         heldBytes += plaintext?.length ?? 0;
+        await pace();
         entries.push({ type: 'segment', seq, cursor, header: headerOf(entry), hash: entry.hash, plaintext });
       } else {
         entries.push({

@@ -1,4 +1,4 @@
-import type { Replica } from '../replica/replica.ts';
+import type { Replica, TransactOptions } from '../replica/replica.ts';
 import type { Session } from '../replica/session.ts';
 import type { Member, TransferOptions, Transport } from '../stream/index.ts';
 import type { RelayTime } from './relay-time.ts';
@@ -19,6 +19,11 @@ export function transferOptions({ signal, onProgress }: CallOptions, phase: 'upl
   return { signal, progress: (done, total) => onProgress?.({ phase, done, total }) };
 }
 
+export interface WriteOptions extends Pick<TransactOptions, 'flush'> {
+  /** False if the caller will call {@link drainWal}. */
+  drain?: boolean;
+}
+
 /** What push and pull work with. */
 export interface Link extends CallOptions {
   replica: Replica;
@@ -26,7 +31,7 @@ export interface Link extends CallOptions {
   transport: Transport;
   time: RelayTime;
   /** Runs one engine transaction as soon as the file is free. */
-  write<T>(work: (session: Session) => T, flush?: boolean): Promise<T>;
+  write<T>(work: (session: Session) => T, options?: WriteOptions): Promise<T>;
 }
 
 /** Sync seals only on a record of the relay's time that still holds. */

@@ -1,4 +1,4 @@
-import { setImmediate as yieldToLoop } from 'node:timers/promises';
+import { totalBytes } from '../../protocol/codec.ts';
 import type { Page } from '../../protocol/frames.ts';
 import { findOrigin } from '../apply/ledger.ts';
 import { type Reshaper, receive } from '../apply/receive.ts';
@@ -6,8 +6,11 @@ import { TooHasty } from '../apply/writer.ts';
 import { lastLogId } from '../capture/log.ts';
 import { readMembers, readState } from '../replica/state.ts';
 import { listOutbox } from '../seal/outbox.ts';
-import type { Verified, VerifiedEntry } from '../stream/index.ts';
+import { drainWal } from '../sqlite/wal.ts';
+import { giveTurn, type Verified, type VerifiedEntry } from '../stream/index.ts';
 import { type Link, requireTime } from './link.ts';
+
+const LARGE_PAGE_BYTES = 8 * 1024;
 
 /** For a mirror. */
 export interface Following {
@@ -56,6 +59,7 @@ export class Puller {
       if (observe) entries.forEach(observe);
       const last = entries.findLast((entry) => entry.type === 'segment');
       if (last) this.wroteLast = last.plaintext === undefined;
+      const isLarge = totalBytes(page.entries) > LARGE_PAGE_BYTES;
       while (entries.length > 0) {
         const seals = lastLogId(db) > 0n;
         if (seals) await requireTime(link);
@@ -69,7 +73,7 @@ export class Puller {
             // A local write is sealed on the state that it was made on, so the log is emptied before anything arrives.
             const drained = seals ? session.sealSome() : lastLogId(db) === 0n;
             return { received: drained ? receive(session, entries, reshaper) : undefined, seq: state.seq };
-          }, seals);
+          }, { flush: seals, drain: !isLarge });
         const { received, seq } = await slice(true).catch((error) =>
           error instanceof TooHasty ? slice(false) : Promise.reject(error),
         );
@@ -82,7 +86,8 @@ export class Puller {
         });
         if (received?.refusal) throw received.refusal;
         entries = entries.slice(received?.entries ?? 0);
-        if (entries.length > 0 || page.head > seq) await yieldToLoop();
+        if (isLarge) await giveTurn().then(() => drainWal(db));
+        if (entries.length > 0 || page.head > seq) await giveTurn();
       }
       if (uptoSeq < Infinity && readState(db).seq >= uptoSeq) return;
       if (verified.refusal) throw verified.refusal;

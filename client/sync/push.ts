@@ -5,6 +5,7 @@ import { lastLogId } from '../capture/log.ts';
 import { type OffsetRecord, pauseFor } from '../seal/clock.ts';
 import { lastInOutbox, listOutbox, nextToSend, outboxHash } from '../seal/outbox.ts';
 import { rebuild } from '../seal/sealer.ts';
+import { giveTurn } from '../stream/index.ts';
 import { type Link, requireTime } from './link.ts';
 
 /** After these, the same writes can go out in new segments. */
@@ -68,7 +69,7 @@ export class Pusher {
       if (drained) break;
       sending = sending.then(() => this.#sendAll());
       sending.catch(() => {});
-      await yieldToLoop();
+      await giveTurn();
     }
     await sending;
     await this.#sendAll();

@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import { DatabaseSync } from 'node:sqlite';
 import { decode } from '@msgpack/msgpack';
 import { expect, test } from 'vitest';
-import { cutFirstCheckpoint } from '../../client/checkpoint/cut.ts';
+import { Snapshot } from '../../client/checkpoint/cut.ts';
 import { define } from '../../client/schema/definition.ts';
 import { Names } from '../../client/schema/names.ts';
 import { withDefaults } from '../../client/schema/settings.ts';
@@ -63,7 +63,8 @@ test('a checkpoint file has the tables of this format, and the manual names each
   using origin = source();
   origin.db.exec("INSERT INTO item VALUES (1, 'café', 2.5)");
   const checkpoint = path();
-  cutFirstCheckpoint(origin.db, origin.schema, checkpoint, origin.definition);
+  using snapshot = new Snapshot(origin.db, checkpoint);
+  await snapshot.cutFirst(origin.schema, origin.definition);
   using file = new DatabaseSync(checkpoint);
   const tables = file.prepare("SELECT name, sql FROM sqlite_schema WHERE type = 'table' ORDER BY name").all();
   const lines = tables.flatMap(({ name, sql }) => [
