@@ -6,12 +6,13 @@ import { seedTops } from './apply/history.ts';
 import { Snapshot } from './checkpoint/cut.ts';
 import { downloadPath, sweepScratch, withScratch } from './checkpoint/scratch.ts';
 import { decodeCode } from './keys/invite-code.ts';
+import { vetSchema } from './reconcile/align-schema.ts';
 import { CALLS_FOR_RESEED, changeDevice } from './reconcile/reseed.ts';
 import { type DetachOptions, detachFile } from './replica/detach.ts';
 import { Engine } from './replica/engine.ts';
 import { type Environment, type OpenOptions, withEnvironment } from './replica/environment.ts';
 import { beginReplica, createBookkeeping, fileIdentity, uninstall } from './replica/install.ts';
-import { fillReplica, rejoin, vetFile } from './replica/join.ts';
+import { type FillOptions, fillReplica, isBlank, rejoin } from './replica/join.ts';
 import { type Enrolled, readEnrolled, readMembers, readState, updateEnrolled } from './replica/state.ts';
 import { define } from './schema/definition.ts';
 import { isOurs, listObjects } from './schema/objects.ts';
@@ -51,6 +52,9 @@ export interface JoinOptions<H extends Handle = Handle> extends OpenOptions<H>, 
   /** The application's migration tool. It runs as in `store.migrate`, once the file is a replica. */
   migrate?: () => unknown;
 }
+
+/** Gives a file the store's state. Resolves with true if that leaves nothing to sync. */
+type Fill = (engine: Engine, options: FillOptions) => Promise<unknown>;
 
 function refuseSynced({ db }: Environment, enrolled: Enrolled | undefined): void {
   if (enrolled?.finished)
@@ -124,16 +128,25 @@ export function join<H extends Handle>(handle: H, code: string, options: JoinOpt
       enrolled.storeId === decodeCode(code).storeId &&
       (await isStranded(environment, enrolled, options));
     if (!again) refuseSynced(environment, enrolled);
-    const vet = again ? undefined : (guest: Member) => vetFile(new Engine(environment, guest), options);
-    const enrol = async (fill: typeof rejoin, held?: MemberRecord[]) => {
-      const { member, settle } = await joinStore({ ...options, ...environment.member, code, path: db.path, vet, held });
+    // A file that cannot join is refused while the invite is still unused.
+    const merges = !again && !(await whenFree(() => isBlank(db), options.signal));
+    const vet = merges ? (guest: Member) => vetSchema(new Engine(environment, guest), options) : undefined;
+    const enrol = async (fill: Fill, held?: MemberRecord[]) => {
+      const { member, manifest, settle } = await joinStore({
+        ...options,
+        ...environment.member,
+        code,
+        path: db.path,
+        vet,
+        held,
+      });
       const engine = new Engine(environment, member);
-      await fill(engine, options);
+      const isCurrent = (await fill(engine, { ...options, manifest })) === true;
       await settle();
-      return engine;
+      return { engine, isCurrent };
     };
     // An owner's file that has lost its keys must still be able to reseed a relay that has lost the stream.
-    const engine = await enrol(again ? rejoin : fillReplica).catch((error) =>
+    const { engine, isCurrent } = await enrol(again ? rejoin : fillReplica).catch((error) =>
       again && CALLS_FOR_RESEED.includes(error?.kind) ? enrol(changeDevice, readMembers(db)) : Promise.reject(error),
     );
     const store = await whenFree(() => new Store(engine, { retires: engine.member.ephemeral }));
@@ -144,7 +157,7 @@ export function join<H extends Handle>(handle: H, code: string, options: JoinOpt
       throw error;
     }
     // The file is a replica now. If the relay fails here, the next sync goes on from where it is.
-    await store.sync(options).catch(engine.ignoreRefusal);
+    if (!isCurrent || options.migrate) await store.sync(options).catch(engine.ignoreRefusal);
     return store;
   });
 }

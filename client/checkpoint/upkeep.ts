@@ -33,7 +33,8 @@ export async function writeCheckpoint(
   const { db, member, replica } = engine;
   let seq = await withScratch(db.path, async (folder) => {
     const path = join(folder, 'checkpoint');
-    const cursor = replica.schemaChanges.length === 0 ? await cutCheckpoint(db, replica.schema, path, options) : undefined;
+    const cursor =
+      replica.schemaChanges.length === 0 ? await cutCheckpoint(db, replica.schema, path, options) : undefined;
     if (cursor) await member.putCheckpoint(path, cursor, transferOptions(options, 'upload'));
     return cursor?.seq;
   });

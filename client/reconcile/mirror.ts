@@ -60,7 +60,8 @@ export class Mirror {
   /** Writes its state as a checkpoint file, and returns the path. */
   async cut(): Promise<string> {
     const path = join(this.folder, `checkpoint-${this.cursor.seq}`);
-    if (!(await cutCheckpoint(this.db, this.replica.schema, path, this.link))) throw new Error('A mirror holds writes of its own.');
+    if (!(await cutCheckpoint(this.db, this.replica.schema, path, this.link)))
+      throw new Error('A mirror holds writes of its own.');
     return path;
   }
 

@@ -105,7 +105,10 @@ export class Engine {
       }, options);
     };
     const undrained = () => withoutDraining(this.db, job);
-    const result = await this.environment.whenFree(options.drain === false ? undrained : job, options.signal ?? this.#closing.signal);
+    const result = await this.environment.whenFree(
+      options.drain === false ? undrained : job,
+      options.signal ?? this.#closing.signal,
+    );
     this.onCommit();
     return result;
   }

@@ -7,7 +7,6 @@ import { Restorer } from '../checkpoint/restore.ts';
 import { downloadPath } from '../checkpoint/scratch.ts';
 import { recordOnRejoin } from '../migrate/outside.ts';
 import { absorb } from '../reconcile/absorb.ts';
-import { vetSchema } from '../reconcile/align-schema.ts';
 import { followReseed } from '../reconcile/follow-reseed.ts';
 import { withMirror } from '../reconcile/mirror.ts';
 import { reconcile } from '../reconcile/reconcile.ts';
@@ -15,24 +14,23 @@ import { isOurs, listObjects } from '../schema/objects.ts';
 import { lastInOutbox } from '../seal/outbox.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
+import type { DownloadOptions } from '../stream/index.ts';
 import { type CallOptions, transferOptions } from '../sync/link.ts';
 import { Puller } from '../sync/pull.ts';
 import type { Engine } from './engine.ts';
 import { beginReplica, uninstall } from './install.ts';
 import { type Enrolled, readEnrolled, readState } from './state.ts';
 
-function isBlank(db: Connection): boolean {
+export type FillOptions = CallOptions & Pick<DownloadOptions, 'manifest'>;
+
+export function isBlank(db: Connection): boolean {
   return (
     !readEnrolled(db)?.finished && listObjects(db).every((object) => isOurs(object) || isOurs({ name: object.table }))
   );
 }
 
-/** Refuses a file that cannot join, while the invite is still unused. `engine.member` is the invite. */
-export async function vetFile(engine: Engine, options: CallOptions): Promise<void> {
-  if (!(await engine.environment.whenFree(() => isBlank(engine.db)))) await vetSchema(engine, options);
-}
-
-export async function fillReplica(engine: Engine, options: CallOptions): Promise<void> {
+/** Resolves with true if that leaves nothing to sync. */
+export async function fillReplica(engine: Engine, { manifest, ...options }: FillOptions): Promise<boolean> {
   const { db, member, environment } = engine;
   const restore = (path: string, cursor: Cursor, makeRoom: () => boolean) =>
     environment.whenFree(
@@ -47,11 +45,13 @@ export async function fillReplica(engine: Engine, options: CallOptions): Promise
     );
   if (!(await environment.whenFree(() => isBlank(db)))) {
     await environment.useWal();
-    return absorb(engine, { ...options, doubtful: false });
+    await absorb(engine, { ...options, doubtful: false });
+    return false;
   }
 
   const path = downloadPath(db.path);
-  await restore(path, await member.getCheckpoint(path, transferOptions(options, 'download')), () => isBlank(db));
+  const cursor = await member.getCheckpoint(path, { ...transferOptions(options, 'download'), manifest });
+  await restore(path, cursor, () => isBlank(db));
   rmSync(path, { force: true });
   await environment.useWal();
   const failure = await new Puller(engine.link(member.http(readState(db).replica), options))
@@ -59,7 +59,8 @@ export async function fillReplica(engine: Engine, options: CallOptions): Promise
     .catch((error) => error);
   if (failure !== undefined) engine.ignoreRefusal(failure);
   const { definition, store } = readEnrolled(db) as Enrolled;
-  if (failure?.kind !== 'schema-ahead' && store.lineage.length === definition.lineage.length) return;
+  if (failure?.kind !== 'schema-ahead' && store.lineage.length === definition.lineage.length)
+    return failure === undefined;
 
   // The store has migrated since its checkpoint, and a new file should have today's schema.
   await withMirror(engine, { ...options, from: 'newest' }, async (mirror) => {
@@ -71,6 +72,7 @@ export async function fillReplica(engine: Engine, options: CallOptions): Promise
       return true;
     });
   });
+  return false;
 }
 
 /** The file was a replica of another device. `engine.member` is the new one. */

@@ -25,6 +25,8 @@ export interface TransferOptions extends Abortable {
 export interface DownloadOptions extends TransferOptions {
   /** Of the checkpoint to fetch; the newest by default. */
   readonly seq?: number | undefined;
+  /** The newest checkpoint's, if it has just been fetched, and the members after it. */
+  readonly manifest?: Manifest | undefined;
 }
 
 const contextOf = ({ hash }: Cursor, index: number) => `checkpoint ${hash} ${index}`;
@@ -143,9 +145,9 @@ export async function getCheckpoint(
   options: DownloadOptions,
 ): Promise<Cursor> {
   const { membership, client } = actor;
-  const manifest = await requireManifest(client, options);
+  const manifest = options.manifest ?? (await requireManifest(client, options));
   // The members come second, so that they include all that the manifest refers to.
-  await refresh(actor, options);
+  if (!options.manifest) await refresh(actor, options);
   const { roster } = membership;
   const { cursor, plainLength, chunks } = manifest;
   if (options.seq !== undefined && options.seq < roster.horizon) {

@@ -11,6 +11,7 @@ import { advance, type Cursor, START } from '../../protocol/cursor.ts';
 import { decodeEntry, FIRST_EPOCH, signEntry } from '../../protocol/entry.ts';
 import { type ErrorKind, TidemarkError } from '../../protocol/errors.ts';
 import { JURISDICTIONS, type Jurisdiction, newStoreId, STORE_ID_BYTES, storeOfTicket } from '../../protocol/ids.ts';
+import type { Manifest } from '../../protocol/manifest.ts';
 import { routes } from '../../protocol/routes.ts';
 import { KEY_BYTES, type Random } from '../keys/cipher.ts';
 import { identityFromSecret } from '../keys/identity.ts';
@@ -71,6 +72,11 @@ export interface Enrolment {
   readonly member: Member;
   /** Ends the attempt. Call it once the database durably holds the member's ids and `membership()`. */
   settle(): Promise<void>;
+}
+
+export interface Admission extends Enrolment {
+  /** Of the checkpoint that was the newest just before. */
+  readonly manifest?: Manifest;
 }
 
 export interface Creation extends Enrolment {
@@ -149,7 +155,7 @@ export async function createStore(options: CreateStoreOptions): Promise<Creation
 }
 
 /** Makes this a new device of the store that the code names. */
-export async function joinStore(options: JoinStoreOptions): Promise<Enrolment> {
+export async function joinStore(options: JoinStoreOptions): Promise<Admission> {
   const { ephemeral = false, random = randomBytes, deviceName = hostname() } = options;
   const code = decodeCode(options.code);
   const { storeId, genesisHash } = code;
@@ -158,29 +164,31 @@ export async function joinStore(options: JoinStoreOptions): Promise<Enrolment> {
   // A single-use code goes on at any path, since a join that fails on one file is often tried again on another.
   const intent = JSON.stringify(['join', code.secret, code.reusable && resolve(options.path)]);
   const resumed = await folder.attempt(intent);
-  const { secret } = resumed ?? (await folder.beginAttempt(intent, { secret: toHex(random(KEY_BYTES)) }));
   const membership = new Membership(storeId, genesisHash);
+  const [{ secret }, guest] = await Promise.all([
+    resumed ?? folder.beginAttempt(intent, { secret: toHex(random(KEY_BYTES)) }),
+    actorOf(code.secret, membership, endpoint, options),
+  ]);
   const actor = await actorOf(secret, membership, endpoint, options);
 
   if (options.held) {
-    await joinWithoutRelay(actor, await actorOf(code.secret, membership, endpoint, options), options.held, deviceName);
+    await joinWithoutRelay(actor, guest, options.held, deviceName);
     await folder.saveDevice(storeId, actor.identity.signer.id, { secret, genesisHash });
     return { member: new Member(actor, folder), settle: () => folder.endAttempt(intent) };
   }
-  let checkpointSeq: number | undefined;
+  let manifest: Manifest | undefined;
   try {
-    if (resumed) checkpointSeq = (await requireManifest(actor.client, options)).cursor.seq;
+    if (resumed) manifest = await requireManifest(actor.client, options);
   } catch (error) {
     if (isKind(error, 'retired', 'revoked')) return folder.endAttempt(intent).then(() => joinStore(options));
     // The earlier run ended before the relay took its entry.
     if (!isKind(error, 'unauthorized')) throw error;
   }
-  if (checkpointSeq === undefined) {
-    const guest = await actorOf(code.secret, membership, endpoint, options);
+  if (!manifest) {
     // This comes first, so that a store with nothing to join does not use the invite up.
-    checkpointSeq = (await requireManifest(guest.client, options)).cursor.seq;
+    manifest = await requireManifest(guest.client, options);
     if (options.vet) {
-      await refresh(guest, options, checkpointSeq);
+      await refresh(guest, options, manifest.cursor.seq);
       await options.vet(new Member(guest, folder));
     }
     await appendEntry(
@@ -190,17 +198,17 @@ export async function joinStore(options: JoinStoreOptions): Promise<Enrolment> {
         return { type: 'join', ...signedBy, ...holder, ephemeral: Boolean(ephemeral) };
       },
       options,
-      checkpointSeq,
+      manifest.cursor.seq,
     );
   }
-  await refresh(actor, options, checkpointSeq);
+  await refresh(actor, options, manifest.cursor.seq);
   await folder.saveDevice(storeId, actor.identity.signer.id, { secret, genesisHash });
   // A code from before a reseed names a checkpoint of a stream that is gone.
   const { invites, reseed } = membership.roster;
-  const invitedSeq = invites.get((await identityFromSecret(fromHex(code.secret))).signer.id)?.seq ?? Infinity;
+  const invitedSeq = invites.get(guest.identity.signer.id)?.seq ?? Infinity;
   const pinnedSeq = reseed && invitedSeq < reseed.seq ? 0 : code.checkpointSeq;
-  const member = new Member(actor, folder, Math.max(checkpointSeq, pinnedSeq));
-  return { member, settle: () => folder.endAttempt(intent) };
+  const member = new Member(actor, folder, Math.max(manifest.cursor.seq, pinnedSeq));
+  return { member, manifest, settle: () => folder.endAttempt(intent) };
 }
 
 /** Needs no network. */

@@ -64,16 +64,19 @@ export class Puller {
         const seals = lastLogId(db) > 0n;
         if (seals) await requireTime(link);
         const slice = (hasty: boolean) =>
-          link.write((session) => {
-            const { state, writer } = session;
-            state.head = Math.max(state.head, page.head);
-            if (page.checkpointSeq > state.checkpointSeq)
-              Object.assign(state, { checkpointSeq: page.checkpointSeq, backlog: 0 });
-            writer.hasty = hasty;
-            // A local write is sealed on the state that it was made on, so the log is emptied before anything arrives.
-            const drained = seals ? session.sealSome() : lastLogId(db) === 0n;
-            return { received: drained ? receive(session, entries, reshaper) : undefined, seq: state.seq };
-          }, { flush: seals, drain: !isLarge });
+          link.write(
+            (session) => {
+              const { state, writer } = session;
+              state.head = Math.max(state.head, page.head);
+              if (page.checkpointSeq > state.checkpointSeq)
+                Object.assign(state, { checkpointSeq: page.checkpointSeq, backlog: 0 });
+              writer.hasty = hasty;
+              // A local write is sealed on the state that it was made on, so the log is emptied before anything arrives.
+              const drained = seals ? session.sealSome() : lastLogId(db) === 0n;
+              return { received: drained ? receive(session, entries, reshaper) : undefined, seq: state.seq };
+            },
+            { flush: seals, drain: !isLarge },
+          );
         const { received, seq } = await slice(true).catch((error) =>
           error instanceof TooHasty ? slice(false) : Promise.reject(error),
         );
