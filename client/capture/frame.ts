@@ -7,7 +7,7 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { type Driver, isOpen } from '../sqlite/handle.ts';
-import { lastLogId, valueColumns, WIDTH_SHIFT } from './log.ts';
+import { Logged, lastLogId, valueColumns, WIDTH_SHIFT } from './log.ts';
 
 const UNFRAME = 'DROP TRIGGER IF EXISTS temp._tidemark_stamp; DROP TRIGGER IF EXISTS temp._tidemark_stamp_wide';
 const ID_BITS = 32n;
@@ -37,17 +37,25 @@ export class Framer {
   constructor(handle: Driver, observer: Connection, width: number, tag: number, onWrite: () => void) {
     this.#handle = handle;
     this.#tag = tag;
-    let committed = 0n;
-    handle.function('_tidemark_stamp', () => {
+    let [committed, stampedTag, stamp] = [0n, 0, 0n];
+    // This runs for every row that the application writes, so it makes a new stamp only when that has changed.
+    handle.function('_tidemark_stamp', (endsUpdate: unknown) => {
+      if (endsUpdate) return stamp;
       if (this.#advance) this.#nextTag();
       onWrite();
+      let id = committed;
       try {
-        if (!this.#closed) committed = BigInt.asUintN(Number(ID_BITS), lastLogId(observer));
+        if (!this.#closed) id = lastLogId(observer);
       } catch {
         // A write must not fail here. The old stamp can only join two transactions, never tear one.
       }
-      return -((BigInt(this.#tool ? TOOL_TAG : this.#tag) << ID_BITS) | committed);
+      const tag = this.#tool ? TOOL_TAG : this.#tag;
+      if (id === committed && tag === stampedTag) return stamp;
+      [committed, stampedTag] = [id, tag];
+      stamp = -((BigInt(tag) << ID_BITS) | BigInt.asUintN(Number(ID_BITS), id));
+      return stamp;
     });
+    const stamped = `_tidemark_stamp(NEW.kind & 7 = ${Logged.new})`;
     // Stamping a row before it is written is cheaper, but cannot copy the columns that a later migration adds to the log.
     const values = valueColumns(width);
     this.#install = `
@@ -55,11 +63,11 @@ export class Framer {
       CREATE TEMP TRIGGER _tidemark_stamp BEFORE INSERT ON main._tidemark_log 
       WHEN NEW.stamp >= 0 AND NEW.kind >> ${WIDTH_SHIFT} <= ${width} BEGIN
         INSERT INTO _tidemark_log(kind, day, stamp, chance, ${values.join(', ')})
-        VALUES (NEW.kind, NEW.day, _tidemark_stamp(), NEW.chance, ${values.map((value) => `NEW.${value}`).join(', ')});
+        VALUES (NEW.kind, NEW.day, ${stamped}, NEW.chance, ${values.map((value) => `NEW.${value}`).join(', ')});
         SELECT RAISE(IGNORE);
       END;
       CREATE TEMP TRIGGER _tidemark_stamp_wide AFTER INSERT ON main._tidemark_log WHEN NEW.stamp >= 0 BEGIN
-        UPDATE _tidemark_log SET stamp = _tidemark_stamp() WHERE id = NEW.id;
+        UPDATE _tidemark_log SET stamp = ${stamped} WHERE id = NEW.id;
       END`;
     handle.exec(this.#install);
   }
