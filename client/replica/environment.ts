@@ -14,7 +14,7 @@ export interface OpenOptions<H extends Handle = Handle> {
   setup?: (connection: H) => void;
   /** The folder of this device's keys: by default TIDEMARK_HOME, or else the system's place for application data. */
   keys?: string;
-  /** For HTTP requests. The socket of `live()` does not use it. */
+  /** Makes the HTTP requests, in place of Node's own client. The socket of `live()` does not use it. */
   fetch?: Fetch;
   /** How long the relay may stay silent; 20 seconds by default. */
   timeoutMs?: number;

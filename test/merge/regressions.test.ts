@@ -246,3 +246,16 @@ describe('retrying', () => {
     await expect(retry(a)).rejects.toThrow('has been deleted');
   });
 });
+
+test('a bulk insert under keys that the stream has known races as the new rows that it makes', async () => {
+  const fill = (value) =>
+    `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 60) INSERT INTO t SELECT 'k' || i, '${value}' FROM n`;
+  const [a, b] = await cluster.start("CREATE TABLE t(k TEXT PRIMARY KEY, v); INSERT INTO t VALUES ('k7', 'first')");
+  a.exec('DELETE FROM t');
+  await converge([a, b]);
+  b.exec(fill('earlier'));
+  await later();
+  a.exec(fill('later'));
+  await converge([a, b]);
+  expect(b.rows('SELECT v, count(*) FROM t GROUP BY v')).toEqual([['later', 60]]);
+});
