@@ -4,7 +4,7 @@
  * or names a new row before that is inserted, waits for the last part, within which order does not matter.
  */
 import { Footprint } from '../apply/footprint.ts';
-import { type Hold, Holders } from '../apply/holders.ts';
+import { type Hold, Holders, hashOf } from '../apply/holders.ts';
 import type { Pendings } from '../apply/pending.ts';
 import { type Captured, changes } from '../capture/net.ts';
 import { numberName, type Table } from '../schema/table.ts';
@@ -59,9 +59,9 @@ export function* partsOf(patches: TablePatch[], pendings: Pendings, lastLocalSeq
     for (const capture of patch.captures()) {
       const marks = freed ? uniqueMarks(capture).map(([mark]) => mark) : [];
       position++;
-      if (namesUnborn(capture) || marks.some((mark) => (freed?.last(mark)?.localSeq ?? 0) > position)) {
+      if (namesUnborn(capture) || marks.some((mark) => (freed?.last(hashOf(mark))?.localSeq ?? 0) > position)) {
         waiting.push(capture);
-        for (const mark of marks) freed?.add(mark, AT_THE_END);
+        for (const mark of marks) freed?.add(hashOf(mark), AT_THE_END);
       } else if (batch.add(capture) && !isLooseDelete(capture)) {
         yield { captures: batch.captures, part: part++, more: true };
         batch = new Batch();
@@ -85,7 +85,7 @@ function lastFreed({ table, captures }: TablePatch): Holders<Hold> | undefined {
   let position = 0;
   for (const capture of captures()) {
     const hold = { localSeq: ++position, released: false };
-    for (const [mark, frees] of uniqueMarks(capture)) if (frees) freed.add(mark, hold);
+    for (const [mark, frees] of uniqueMarks(capture)) if (frees) freed.add(hashOf(mark), hold);
   }
   return freed;
 }
