@@ -23,7 +23,10 @@ export function write(world, device, allDice, { outside = false, framed = false,
     }
     if (padding) db.exec(padding);
   }
-  const ended = attempt(db, framed ? `${FRAME}; ${end}` : end);
+  // SQLite only counts deferred violations, and a row that refers to itself can make up for another's.
+  const dangles =
+    world.schema.tables.some(({ sql }) => sql[0].includes('DEFERRED')) && db.prepare('PRAGMA foreign_key_check').get();
+  const ended = !dangles && attempt(db, framed ? `${FRAME}; ${end}` : end);
   if (!ended) db.exec('ROLLBACK');
   const who = outside ? `(${framed ? 'framed' : 'unframed'}) ` : '';
   world.log(device, `${who}${[...done, ended ? end : 'ROLLBACK'].join('; ')}`);
