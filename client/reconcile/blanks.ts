@@ -12,6 +12,8 @@ export interface Blanks {
   lacked: Places;
   /** What its unsent migrations have added. */
   added: Places;
+  /** Where their tools have changed rows. */
+  backfilled: Places;
   /** What has been written without capture, and what may have been. */
   uncaptured: Places;
   unwatched: Places;
@@ -37,9 +39,22 @@ export function blanksOf(session: Session, migrations: Migration[]): Blanks {
     gaps,
     lacked: new Places(session, gaps),
     added: placesOf(({ from, to }) => lacking(from, to)),
+    backfilled: new Places(session, backfilledBy(session)),
     uncaptured: placesOf(({ to, doubted }) => listed(to, doubted)),
     unwatched: placesOf(({ to, unwatched = {} }) => listed(to, unwatched)),
   };
+}
+
+function backfilledBy({ pendings, definition: { layout } }: Session): Gap[] {
+  const found = new Map<string, Gap>();
+  for (const pending of pendings.values()) {
+    const { migration, changes } = pendings.transactionOf(pending).transaction;
+    for (const { table, before, after } of migration && !migration.ordinary ? changes : []) {
+      const columns = before && after ? table.columns.filter((_, i) => after[i] !== undefined) : [{ name: '' }];
+      for (const { name } of columns) found.set(`${table.id} ${name}`, [layout, table.name, name]);
+    }
+  }
+  return [...found.values()];
 }
 
 /** The tables and columns of `whole` that `part` lacks. */

@@ -4,8 +4,7 @@ import { ZERO_HASH } from '../../protocol/ids.ts';
 import { findOrigin } from '../apply/ledger.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
-import { type Enrolled, membershipOf, readEnrolled, readState } from '../replica/state.ts';
-import type { Definition } from '../schema/definition.ts';
+import { membershipOf, readState } from '../replica/state.ts';
 import { differences, shapeOf } from '../schema/shape.ts';
 import { isNumbered } from '../schema/table.ts';
 import { encodeBody } from '../seal/codec.ts';
@@ -14,9 +13,10 @@ import type { Member } from '../stream/index.ts';
 import type { CallOptions } from '../sync/link.ts';
 import { absorb } from './absorb.ts';
 import { alignNumbers } from './align-numbers.ts';
+import type { Blanks } from './blanks.ts';
 import { LostMigration, relate, renamesTo } from './lost-migration.ts';
 import { type Mirror, withMirror } from './mirror.ts';
-import { Moves } from './moves.ts';
+import { Moves, sentRows } from './moves.ts';
 import { linkIn } from './reach.ts';
 import { settleOn } from './reconcile.ts';
 import { recordOffline } from './record-offline.ts';
@@ -28,8 +28,6 @@ import { Twin } from './twin.ts';
 import { withCopy } from './working-copy.ts';
 
 const MAX_TRIES = 10;
-
-const storeOf = ({ db }: Mirror) => (readEnrolled(db) as Enrolled).store;
 
 /** Brings the file onto the stream that `member` belongs to, which an owner has reseeded. */
 export async function followReseed(engine: Engine, member: Member, options: CallOptions): Promise<void> {
@@ -55,12 +53,13 @@ async function recover(engine: Engine, mirror: Mirror, copy: Mirror, { signal }:
   // Another process on the file has been quicker.
   if (membership === membershipOf(mirror.member)) return true;
   const head = findOrigin(mirror.db, replica);
-  const { twin, uptoSegment } = copy.replica.write((session) => ({
+  const { twin, uptoSegment, rows } = copy.replica.write((session) => ({
     twin: new Twin(replica, session.names, []),
     uptoSegment: lastOwnSegment(session, mirror),
+    rows: [...session.pendings.values()].flatMap((pending) => sentRows(session, pending)),
   }));
   const blanks = sequenceUnsent(copy, uptoSegment);
-  const [ours, theirs] = [storeOf(copy), storeOf(mirror)];
+  const [ours, theirs] = [copy.store, mirror.store];
   const relation = relate(ours, theirs);
   if (relation === 'apart') return false;
   if (relation === 'behind') {
@@ -69,8 +68,9 @@ async function recover(engine: Engine, mirror: Mirror, copy: Mirror, { signal }:
   }
 
   const moves = new Moves();
+  moves.addLanded(copy, replica, rows);
   const align = (stream: Session) => copy.replica.write((held) => alignNumbers(held, stream, moves));
-  if (relation === 'ahead') await sendLostMigration(engine, mirror, copy, ours, moves);
+  if (relation === 'ahead') await sendLostMigration(engine, mirror, copy, blanks, moves);
   mirror.replica.write((stream) => {
     align(stream);
     sealRecovery(stream, copy, blanks, moves);
@@ -116,15 +116,16 @@ async function sendLostMigration(
   engine: Engine,
   mirror: Mirror,
   copy: Mirror,
-  to: Definition,
+  blanks: Blanks,
   moves: Moves,
 ): Promise<void> {
+  const to = copy.store;
   const renames = mirror.replica.write((stream) => {
     const found = renamesTo(to, stream);
     copy.replica.write((held) => alignNumbers(held, stream, moves, found));
     return found;
   });
-  const { migration, changes, displaced } = new LostMigration(mirror, copy, storeOf(mirror), to, renames);
+  const { migration, changes, displaced } = new LostMigration(mirror, copy, blanks, renames);
   mirror.replica.write((stream) => {
     const reissuer = new Reissuer(stream);
     stream.seal(displaced.map((change) => reissuer.aside([change], 'A migration has left no place for these values.')));

@@ -11,7 +11,7 @@ import type { Sealable } from '../seal/sealer.ts';
 import { Birth, type Cells, type Change, type Transaction, transactionId } from '../seal/transaction.ts';
 import { foldCase } from '../sqlite/value.ts';
 import type { Mirror } from './mirror.ts';
-import type { Moves } from './moves.ts';
+import { Moves, type SentRow, sentRows } from './moves.ts';
 import { type Keepsake, Reissuer } from './reissuer.ts';
 import { remainder, type Twin, writtenAs } from './twin.ts';
 
@@ -47,6 +47,10 @@ export class Inheritance {
   /** The last segment that the stream is known to hold, with all of its run. */
   readonly deliveredUpto: number;
   readonly unsent: Unsent[] = [];
+  /** The file's rows that have other numbers in the stream. */
+  readonly moves: Moves;
+  /** The names of its rows that only it has. */
+  readonly unsentRows = new Set<string>();
   readonly #replica: string;
   readonly #evidence: Evidence;
   /** By `local_seq` and birth: the numbers of the rows of transactions that are in the stream. Null if it is not known. */
@@ -79,6 +83,7 @@ export class Inheritance {
     )) {
       this.#numbers.set(`${localSeq}/${schema.byId.get(Number(tableId))?.name}/${number}`, final as bigint);
     }
+    const sent: SentRow[] = [];
     for (const pending of pendings.values()) {
       const { transaction, basis } = pendings.transactionOf(pending);
       const steps = pendings.stepsOf(pending);
@@ -91,7 +96,14 @@ export class Inheritance {
           // The record of its number may have been pruned since.
           else if (basis < mirror.member.horizon) this.#numbers.set(name, null);
         }
+        if (!recovered) for (const row of sentRows(session, pending)) sent.push(row);
         continue;
+      }
+      const [twin] = evidence.twin.sentOf(transaction);
+      for (const row of sentRows(session, pending)) {
+        this.unsentRows.add(numberName(row.table, row.number));
+        if (twin)
+          sent.push({ ...row, localSeq: twin.localSeq, written: writtenAs(transaction, twin, row.table, row.written) });
       }
       const keepsakes = new Map<number, Keepsake>();
       for (const { table, before, after, index } of steps) {
@@ -114,6 +126,8 @@ export class Inheritance {
         keepsakes: keepsakes.size > 0 ? keepsakes : undefined,
       });
     }
+    this.moves = evidence.recovered?.moves ?? new Moves();
+    for (const name of this.moves.addLanded(mirror, state.replica, sent)) this.unsentRows.delete(name);
   }
 
   /** Redoes, in `session`, what the stream lacks. */
@@ -127,7 +141,7 @@ export class Inheritance {
       })),
     });
     for (const { transaction: old, basis, keepsakes } of this.unsent) {
-      let transaction = rehome(old);
+      let [transaction, kept] = [rehome(old), keepsakes];
       const { localSeq, trail, migration, changes } = transaction;
       const sent = this.#evidence.twin.sentOf(transaction);
       let doubt = changes.some(({ clock }, i) => i === 0 && clock <= (this.#evidence.compacted?.clock ?? -1))
@@ -142,10 +156,11 @@ export class Inheritance {
         // Its two halves need different names for their births, and a half is no `local_seq` of another transaction.
         const left = beginning ? remainder(transaction, rehome(sent[0]), localSeq - 0.5) : undefined;
         if (left) for (const name of [localSeq - 0.5, localSeq]) this.#sentAs.set(name, { ours: old, sent: sent[0] });
+        kept = left && keepsakesOf(left, changes, keepsakes);
         if (left) transaction = { ...transaction, changes: left };
         else doubt = UNDECIDED;
       }
-      if (!migration) reissuer.reissue(transaction, basis, sent.length > 0 ? undefined : keepsakes, doubt, extra);
+      if (!migration) reissuer.reissue(transaction, basis, kept, doubt, extra);
       else if (migration.ordinary)
         reissuer.reissue({ ...transaction, migration: undefined }, basis, keepsakes, doubt, extra);
       else {
@@ -191,4 +206,14 @@ export class Inheritance {
     const history = rebase.history.get(numberName(table, written));
     return history?.birth === localSeq && history.bornOrigin === this.origin?.id ? written : undefined;
   }
+}
+
+/** For the inserts that are left of a transaction, which keep their clocks but not their positions. */
+function keepsakesOf(left: Change[], all: Change[], keepsakes?: Map<number, Keepsake>): Map<number, Keepsake> {
+  const byClock = new Map(keepsakes?.entries().map(([index, keepsake]) => [all[index].clock, keepsake]));
+  return new Map(
+    left.flatMap(({ before, clock }, index) =>
+      !before && byClock.has(clock) ? [[index, byClock.get(clock) as Keepsake]] : [],
+    ),
+  );
 }

@@ -4,6 +4,7 @@
  */
 import { TidemarkError } from '../../protocol/errors.ts';
 import { addChange, amountOf } from '../apply/counter.ts';
+import type { CellWrite } from '../apply/history.ts';
 import type { Captured } from '../capture/net.ts';
 import type { Migration } from '../migrate/migration.ts';
 import { findPatch, type Succession, successionOf } from '../migrate/patch.ts';
@@ -13,8 +14,10 @@ import { generationOf } from '../schema/journal.ts';
 import type { Schema } from '../schema/schema.ts';
 import { isAdditive, shapeOf } from '../schema/shape.ts';
 import { isLoose, rowName, type Table } from '../schema/table.ts';
+import { isBackfill } from '../seal/clock.ts';
 import type { Change } from '../seal/transaction.ts';
 import { type Row, same, type Value } from '../sqlite/value.ts';
+import type { Blanks } from './blanks.ts';
 import { ViewReader, viewOf, withLive } from './diff.ts';
 import type { Mirror } from './mirror.ts';
 import { changeOf } from './reissuer.ts';
@@ -58,9 +61,12 @@ export class LostMigration {
   readonly #ours: Side;
   readonly #theirs: Side;
   readonly #additive: boolean;
+  readonly #blanks: Blanks;
 
   /** `copy` holds the file's rows under the stream's numbers. */
-  constructor(mirror: Mirror, copy: Mirror, from: Definition, to: Definition, renames: Rename[]) {
+  constructor(mirror: Mirror, copy: Mirror, blanks: Blanks, renames: Rename[]) {
+    const [from, to] = [mirror.store, copy.store];
+    this.#blanks = blanks;
     [this.#ours, this.#theirs] = Side.pair(copy.db, mirror.db);
     this.#additive = renames.length === 0 && isAdditive(shapeOf(to), shapeOf(from));
     const [before, after]: Schema[] = [mirror.replica.schema, copy.replica.schema];
@@ -123,7 +129,7 @@ export class LostMigration {
       return before && !this.#additive && table.referencedBy.length === 0 ? changeOf(table, before, null) : undefined;
     // A file that has seen a recovered row go has its tombstone under another key.
     if (after ? isReal(writes[0]) : isReal(theirWrites[0]) && theirWrites[0][3] > 1) return undefined;
-    if (succession) this.#requireKnown();
+    if (succession && !this.#isTools(table, '', writes)) return undefined;
     const start = after?.map((value, i) =>
       table.columns[i].counter ? this.#beforeLost(name, table, i, value as Value) : value,
     );
@@ -152,10 +158,8 @@ export class LostMigration {
           amountOf(ours.counted(name, column.name)),
         );
       if (raced.some(([other]) => other === source)) return before[i];
-      if (!isReborn && !writes.some((write) => write[0] === column.name && ours.isNew(write))) {
-        this.#requireKnown();
-        return value;
-      }
+      if (!isReborn && !writes.some((write) => write[0] === column.name && ours.isNew(write)))
+        return this.#isTools(table, column.name, writes) ? value : before[i];
       const isTied = [
         ...table.references.flatMap(({ childColumns }) => childColumns),
         ...table.referencedBy.flatMap(({ parentColumns }) => parentColumns),
@@ -174,8 +178,10 @@ export class LostMigration {
   }
 
   /** A difference that no known write explains is the tool's, unless the stream has forgotten writes. */
-  #requireKnown(): void {
-    if (!this.#theirs.forgetful) return;
+  #isTools(table: Table, column: string, writes: CellWrite[]): boolean {
+    if (!this.#theirs.forgetful) return true;
+    const isBackfilled = writes.some(([name, clock]) => name === column && isBackfill(clock));
+    if (!isBackfilled && !this.#ours.forgetful && !this.#blanks.backfilled.has(table.name, column)) return false;
     throw new TidemarkError(
       'schema-changed',
       'This file has migrated, and was away for too long to migrate the reseeded store.',

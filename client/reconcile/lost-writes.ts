@@ -73,7 +73,7 @@ export class LostWrites {
       compared.add(name);
       if (before && after) this.#merge(pair, before, after);
       else if (before) this.#judgeGone(pair, before, held);
-      else this.#judgeExtra(pair, after as Row);
+      else this.#judgeExtra(pair, after as Row, held);
     }
     // Equal values can hide writes: two counters can each lack a change, and two multisets each a copy.
     for (const row of ourRows.rows()) {
@@ -135,11 +135,11 @@ export class LostWrites {
     } else if (blanks.uncaptured.has(table.name)) this.#decide(change, pair, raced.length === 0);
     else if (ours.forgetful) this.#doubt(change, pair, 'forgotten');
     else if (blanks.unwatched.has(table.name)) this.#doubt(change, pair, 'migrated');
-    else if (raced.length === 0 && ours.hasNewDeletes(held)) this.#doubt(change, pair, 'stray');
+    else if (this.#isUnexplained(pair, row) && ours.hasNew(held, 'delete')) this.#doubt(change, pair, 'migrated');
   }
 
   /** For a row that only the file has. */
-  #judgeExtra(pair: Pair, row: Row): void {
+  #judgeExtra(pair: Pair, row: Row, held: Table): void {
     const { ours, blanks } = this.forks;
     const { table, raced, writes } = pair;
     const [birth] = writes;
@@ -150,8 +150,15 @@ export class LostWrites {
     else if (ours.isNew(birth)) return;
     else if (blanks.uncaptured.has(table.name) && !isReal(birth)) this.#decide(change, pair, raced.length === 0);
     else if (ours.forgetful && !isReal(birth)) this.#doubt(change, pair, 'forgotten');
-    else if (raced.length === 0 && !isReal(birth))
-      this.#doubt(change, pair, ours.mayHide(birth) || blanks.unwatched.has(table.name) ? 'migrated' : 'stray');
+    else if (this.#isUnexplained(pair, row) && !isReal(birth)) {
+      const matters = ours.mayHide(birth) || blanks.unwatched.has(table.name) || ours.hasNew(held, 'insert');
+      if (matters || raced.length === 0) this.#doubt(change, pair, matters ? 'migrated' : 'stray');
+    }
+  }
+
+  /** A migration can give a row another name than its history has, and a keyless one most easily. */
+  #isUnexplained({ table, raced }: Pair, row: Row): boolean {
+    return raced.every((write) => write === UNKNOWN && isLoose(table, row));
   }
 
   /** For a key that the stream has as `current` and the file as `row`. */

@@ -12,7 +12,8 @@ import type { Engine } from '../replica/engine.ts';
 import { beginReplica } from '../replica/install.ts';
 import { Replica } from '../replica/replica.ts';
 import type { Session } from '../replica/session.ts';
-import { readState } from '../replica/state.ts';
+import { type Enrolled, readEnrolled, readState } from '../replica/state.ts';
+import type { Definition } from '../schema/definition.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Member, VerifiedEntry } from '../stream/index.ts';
 import { type CallOptions, type Link, transferOptions } from '../sync/link.ts';
@@ -50,6 +51,11 @@ export class Mirror {
   get cursor(): Cursor {
     const { seq, hash } = readState(this.db);
     return { seq, hash };
+  }
+
+  /** The store's definition, at the cursor. */
+  get store(): Definition {
+    return (readEnrolled(this.db) as Enrolled).store;
   }
 
   /** Applies the stream up to `uptoSeq`, or to its head. `observe` sees each entry first. */

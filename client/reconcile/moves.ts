@@ -1,12 +1,36 @@
+import { History } from '../apply/history.ts';
+import { findOrigin } from '../apply/ledger.ts';
+import { numberedIn } from '../apply/merge.ts';
+import type { Pending } from '../apply/pending.ts';
 import { addRenumbering } from '../apply/renumberings.ts';
 import { effectOf } from '../capture/net.ts';
 import type { Session } from '../replica/session.ts';
-import { isLoose, type Table } from '../schema/table.ts';
+import { isLoose, numberName, type Table } from '../schema/table.ts';
 import { Birth, type Cells, type Form, numberIn } from '../seal/transaction.ts';
 import { foldCase, type Row } from '../sqlite/value.ts';
 import { ViewReader, viewOf } from './diff.ts';
+import type { Mirror } from './mirror.ts';
 
-/** The rows that have other numbers in a reseeded stream than in the file. */
+/** A row that SQLite numbered: its number in the file, and the birth under which it was sent. */
+export interface SentRow {
+  table: Table;
+  number: bigint;
+  localSeq: number;
+  written: bigint;
+}
+
+export function sentRows({ pendings }: Session, pending: Pending): SentRow[] {
+  const { transaction } = pendings.transactionOf(pending);
+  const { localSeq } = transaction;
+  return numberedIn(transaction, pendings.stepsOf(pending)).map(({ table, number, written }) => ({
+    table,
+    number,
+    localSeq,
+    written,
+  }));
+}
+
+/** The rows that have other numbers in the stream than in the file. */
 export class Moves {
   /** By a table's folded name and a row's number in the file. Null for a row that the stream lacks. */
   readonly #tables = new Map<string, Map<bigint, bigint | null>>();
@@ -23,6 +47,26 @@ export class Moves {
         .map(([from, to]) => [from, to !== null && later.has(to) ? later.get(to) : to] as [bigint, bigint | null]),
     ];
     this.#tables.set(foldCase(table.name), new Map(all.filter(([from, to]) => from !== to)));
+  }
+
+  /** Takes in where the rows that `replica` sent have landed in a scratch file. Returns the names of those that are there. */
+  addLanded({ db, replica: { schema } }: Mirror, replica: string, rows: SentRow[]): Set<string> {
+    const [history, origin] = [new History(db), findOrigin(db, replica)?.id ?? -1];
+    const found = new Set<string>();
+    for (const [held, some] of Map.groupBy(rows, ({ table }) => table)) {
+      const table = schema.byName.get(foldCase(held.name));
+      if (!table) continue;
+      const landed = new Map<bigint, bigint>();
+      for (const { number, localSeq, written } of some) {
+        const final = history.finalNumber(origin, localSeq, table, written)?.number ?? written;
+        const born = history.get(numberName(table, final));
+        if (born?.birth !== localSeq || born.bornOrigin !== origin) continue;
+        landed.set(number, final);
+        found.add(numberName(held, number));
+      }
+      this.add(held, landed);
+    }
+    return found;
   }
 
   of({ name }: Table): Map<bigint, bigint | null> {

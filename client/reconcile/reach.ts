@@ -1,4 +1,6 @@
 /** How much of one replica's chain two forks share. Its hashes decide that, since its clocks and counts can be a twin's. */
+import { heirMark } from '../apply/heirs.ts';
+import { History } from '../apply/history.ts';
 import { findOrigin, type Origin } from '../apply/ledger.ts';
 import { chainOf, type Link, linksAt, shortHash } from '../apply/links.ts';
 import type { Connection } from '../sqlite/connection.ts';
@@ -41,6 +43,26 @@ function headOf({ replicaSeq, hash, stagedUpto, clock }: Origin): Link {
   return { ...START, replicaSeq, hash: shortHash(hash), localSeq: stagedUpto, clock };
 }
 
+/** The replicas whose unsent writes another has reissued, each with the last origin that did. */
+export function inheritedIn(db: Connection): { replica: string; origin: number }[] {
+  return db.all('SELECT substr(mark, 2) AS replica, origin FROM _tidemark_history WHERE mark GLOB ?', [
+    heirMark('[0-9a-f]*'),
+  ]);
+}
+
+/** A replica and its heir can send the same write. Only a fork that has met both has counted it once. */
+function mayRepeat(db: Connection, { id, replica }: Origin, other: Connection): boolean {
+  const isInherited = (side: Connection, one = replica) => new History(side).get(heirMark(one)) !== undefined;
+  const sentIn = (side: Connection, one: string) => findOrigin(side, one)?.stagedUpto ?? 0;
+  return (
+    (isInherited(other) && !isInherited(db)) ||
+    inheritedIn(db).some(
+      (one) =>
+        one.origin === id && !isInherited(other, one.replica) && sentIn(other, one.replica) > sentIn(db, one.replica),
+    )
+  );
+}
+
 export function reachOf(db: Connection, origin: Origin, other: Connection): Reach {
   const theirs = findOrigin(other, origin.replica);
   const chain = chainOf(db, origin.id);
@@ -50,7 +72,8 @@ export function reachOf(db: Connection, origin: Origin, other: Connection): Reac
   const unknown = chain.filter(({ replicaSeq }) => replicaSeq > told.replicaSeq);
   const theirSeq = theirs?.replicaSeq ?? 0;
   const isHeld = shared.replicaSeq === origin.replicaSeq;
-  const rest = isHeld ? 'held' : unknown.length === 0 ? 'told' : shared.replicaSeq === theirSeq ? 'lost' : 'doubtful';
+  const isAhead = told === shared && shared.replicaSeq === theirSeq && !isHeld && !mayRepeat(db, origin, other);
+  const rest = isHeld ? 'held' : unknown.length === 0 ? 'told' : isAhead ? 'lost' : 'doubtful';
   const isTaken = ({ replicaSeq }: Link) =>
     replicaSeq >= theirSeq || linksAt(other, (theirs as Origin).id, replicaSeq).some(({ aside }) => !aside);
   return {

@@ -15,7 +15,6 @@ import type { Member } from '../stream/index.ts';
 import type { CallOptions } from '../sync/link.ts';
 import { type Evidence, Inheritance } from './inheritance.ts';
 import { type Mirror, withMirror } from './mirror.ts';
-import { Moves } from './moves.ts';
 import { reachOf } from './reach.ts';
 import { sendMigration } from './send-migration.ts';
 import { takeBookkeeping, takeRows } from './transplant.ts';
@@ -97,7 +96,7 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
     };
   }
   const inheritance = new Inheritance(session, mirror, evidence);
-  const { unsent, origin, intact, deliveredUpto } = inheritance;
+  const { unsent, origin, intact, deliveredUpto, moves, unsentRows } = inheritance;
   const { store } = readEnrolled(mirror.db) as Enrolled;
 
   const keeps = intact && !heir && !reseeded && unsent.every(({ basis }) => basis >= mirror.member.horizon);
@@ -117,12 +116,7 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
     );
   }
 
-  const unsentSeqs = new Set(unsent.map(({ transaction }) => transaction.localSeq));
-  const isStranger = (name: string) => {
-    const inserter = pendings.inserterOf(name);
-    return inserter?.written !== undefined && unsentSeqs.has(inserter.localSeq);
-  };
-  (evidence.recovered?.moves ?? new Moves()).carryOut(session, () => takeRows(session, mirror, { isStranger }));
+  moves.carryOut(session, () => takeRows(session, mirror, { isStranger: (name) => unsentRows.has(name) }));
   if (keeps) {
     const next = takeBookkeeping(session, mirror, () => {
       for (const pending of pendings.values().filter(({ replicaSeq }) => replicaSeq <= deliveredUpto))
@@ -153,7 +147,11 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
     next.renew();
     state.retiring = null;
   }
-  inheritance.reissue(next, heir ? { inherits: [replica, origin?.stagedUpto ?? 0] } : {});
+  // Off the old chain, only the stream can count once what another copy of the file reissues too.
+  inheritance.reissue(
+    next,
+    heir || (reseeded && evidence.compacted) ? { inherits: [replica, origin?.stagedUpto ?? 0] } : {},
+  );
   if (state.renew) next.renew();
   return undefined;
 }

@@ -82,13 +82,12 @@ function recordWrites(
   const written = steps.map((step) => ({
     ...step,
     // A keyless row keeps the name that it had before a column was added.
-    name:
-      step.table.key.length > 0
-        ? step.name
-        : rowName(
-            step.table,
-            ((step.before ?? step.after) as Row).filter((value) => value !== undefined),
-          ),
+    name: !isLoose(step.table, (step.before ?? step.after) as Row)
+      ? step.name
+      : rowName(
+          step.table,
+          ((step.before ?? step.after) as Row).filter((value) => value !== undefined),
+        ),
     won: [...step.table.columns.keys()].filter((i) => stands(step, i)),
   }));
   if (merged) addLosses(db, place, lossesOf(session, transaction, written, arrival));

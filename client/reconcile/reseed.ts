@@ -5,7 +5,7 @@
 import type { ErrorKind } from '../../protocol/errors.ts';
 import { History } from '../apply/history.ts';
 import type { Engine } from '../replica/engine.ts';
-import { addMembers, type Enrolled, membershipOf, readEnrolled, updateEnrolled } from '../replica/state.ts';
+import { addMembers, membershipOf, updateEnrolled } from '../replica/state.ts';
 import { type CallOptions, transferOptions } from '../sync/link.ts';
 import { GAP_MARK, markGaps } from './gaps.ts';
 import { recordOffline } from './record-offline.ts';
@@ -49,7 +49,7 @@ export async function reseed(engine: Engine, { apiKey, ticket, ...options }: Res
       UPDATE _tidemark_birth SET seq = 1;
       UPDATE _tidemark_link SET seq = min(seq, 1);
       DELETE FROM _tidemark_staged`);
-    updateEnrolled(db, { store: { ...(readEnrolled(db) as Enrolled).store, rebuiltSeq: 0, basis: 1 } });
+    updateEnrolled(db, { store: { ...copy.store, rebuiltSeq: 0, basis: 1 } });
     const path = await copy.cut();
     const { signal } = options;
     const { member, cursor } = await engine.member.reseed({ apiKey, ticket, signal });

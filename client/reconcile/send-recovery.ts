@@ -1,5 +1,7 @@
 /** Puts what a file holds beyond a reseeded stream into one segment of the mirror's. */
+import { ZERO_HASH } from '../../protocol/ids.ts';
 import { addToTotal, amountOf } from '../apply/counter.ts';
+import { heirMark } from '../apply/heirs.ts';
 import type { CellWrite } from '../apply/history.ts';
 import type { Origin } from '../apply/ledger.ts';
 import { isKnownConflict, lostChanges, openConflict, openConflictIds, openConflicts } from '../conflicts/table.ts';
@@ -13,6 +15,7 @@ import type { Doubt, Forks } from './lost-cells.ts';
 import { LostWrites } from './lost-writes.ts';
 import type { Mirror } from './mirror.ts';
 import type { Moves } from './moves.ts';
+import { inheritedIn } from './reach.ts';
 import type { RecoveredLink, RecoveredWrite, Recovery } from './recovery.ts';
 import { Reissuer } from './reissuer.ts';
 
@@ -66,6 +69,9 @@ export function sealRecovery(stream: Session, copy: Mirror, blanks: Blanks, move
       conflict.reason,
     );
   }
+  // The replicas that have heirs must know it when they follow.
+  for (const { replica } of inheritedIn(copy.db).filter(({ replica }) => !forks.theirs.history.get(heirMark(replica))))
+    sealables.push({ tag: 0, captures: [], inherits: [replica, Number.MAX_SAFE_INTEGER] });
   stream.seal(sealables);
 }
 
@@ -96,7 +102,8 @@ function recoveryOf({ ours, theirs, blanks }: Forks, recovered: { change: Change
   const positions = new Map<Origin, number>();
   const positionOf = (origin: Origin) => {
     // The stream keeps its own branch of a replica.
-    const { id: _, ...head } = ours.reach(origin).rest === 'lost' ? origin : (theirs.origin(origin.replica) as Origin);
+    const unheard = { ...origin, replicaSeq: 0, hash: ZERO_HASH, stagedUpto: 0, prunedUpto: 0, clock: 0 };
+    const { id: _, ...head } = ours.reach(origin).rest === 'lost' ? origin : (theirs.origin(origin.replica) ?? unheard);
     if (!positions.has(origin)) positions.set(origin, origins.push(head) - 1);
     return positions.get(origin) as number;
   };

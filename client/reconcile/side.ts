@@ -2,7 +2,7 @@ import { addToTotal, amountOf, type Total } from '../apply/counter.ts';
 import { type CellWrite, cellsOf, History } from '../apply/history.ts';
 import { listOrigins, type Origin } from '../apply/ledger.ts';
 import { COUNTED } from '../migrate/counts.ts';
-import { rowName, type Table } from '../schema/table.ts';
+import { isLoose, rowName, type Table } from '../schema/table.ts';
 import { isBackfill } from '../seal/clock.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Row } from '../sqlite/value.ts';
@@ -20,7 +20,7 @@ export class Side {
   readonly #byId: Map<number, Origin>;
   readonly #byReplica: Map<string, Origin>;
   readonly #reaches: Map<number, Reach>;
-  readonly #deletes = new Map<number, boolean>();
+  readonly #news = new Map<string, boolean>();
 
   constructor(db: Connection, other: Connection) {
     this.db = db;
@@ -84,23 +84,24 @@ export class Side {
   /** A keyless row is named by its values, so its history from before a column was added is under a shorter name. */
   writesOfRow(table: Table, row: Row): CellWrite[] {
     const writes = this.writesOf(rowName(table, row));
-    for (let width = row.length - 1; width > 0 && !isReal(writes[0]) && table.key.length === 0; width--) {
+    if (isReal(writes[0]) || !isLoose(table, row)) return writes;
+    for (let width = row.length - 1; width > Math.max(0, ...table.key); width--) {
       const earlier = this.writesOf(rowName(table, row.slice(0, width)));
       if (isReal(earlier[0])) return earlier;
     }
     return writes;
   }
 
-  /** True if it has deleted some row of the table, and the other lacks that. */
-  hasNewDeletes({ id }: Table): boolean {
+  /** True if it has inserted, or deleted, some row of the table, and the other lacks that. */
+  hasNew({ id }: Table, what: 'insert' | 'delete'): boolean {
     const sql = `SELECT max(bornClock) AS clock, bornOrigin AS origin FROM _tidemark_history
-      WHERE mark GLOB ? AND diedSeq AND NOT bornSeq GROUP BY bornOrigin`;
+      WHERE mark GLOB ? AND ${what === 'insert' ? 'bornSeq' : 'NOT bornSeq'} GROUP BY bornOrigin`;
     const found =
-      this.#deletes.get(id) ??
+      this.#news.get(what + id) ??
       this.db
         .all<{ clock: number; origin: number }>(sql, [`${id}[:#]*`])
         .some(({ clock, origin }) => this.isNew(['', clock, origin, 0]));
-    this.#deletes.set(id, found);
+    this.#news.set(what + id, found);
     return found;
   }
 

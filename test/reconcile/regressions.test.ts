@@ -199,3 +199,25 @@ test('a reseed is followed by a file that has had the echo of only a first part'
   await expectSettled([b, a], []);
   expect(a.rows('SELECT label FROM stock')).toEqual([['large']]);
 });
+
+test.each(['it has migrated', 'its copy has sent the row'])(
+  'a row that moves while its file catches up says so and keeps its local values: %s',
+  async (why) => {
+    const [a, b] = await shop.start('CREATE TABLE sale(id INTEGER PRIMARY KEY, who, mine)', { local: ['sale.mine'] });
+    a.exec("INSERT INTO sale(who) VALUES ('a')");
+    await a.sync();
+    b.exec("INSERT INTO sale(who, mine) VALUES ('b', 'kept')");
+    if (why === 'it has migrated') await b.store.migrate(() => b.exec('ALTER TABLE sale ADD note'));
+    else {
+      const copy = shop.copyOf(b);
+      await copy.open();
+      await copy.sync();
+    }
+    await b.sync();
+    expect(b.rows('SELECT id, who, mine FROM sale')).toEqual([
+      [1, 'a', null],
+      [2, 'b', 'kept'],
+    ]);
+    expect(b.store.renumberings()).toEqual([{ table: 'sale', from: 1, to: 2 }]);
+  },
+);
