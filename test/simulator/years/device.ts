@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { Device } from '../device.ts';
 
 /** What a relay answers once it has lost data, or holds a segment that everyone refuses. */
-const BROKEN = ['relay-rolled-back', 'no-such-store', 'segment'];
+const BROKEN = ['relay-rolled-back', 'no-such-store', 'old-checkpoint', 'segment'];
 /** What a device hears if the stream has lost its joining. */
 export const STRANDED = ['unauthorized', 'relay-rolled-back'];
 

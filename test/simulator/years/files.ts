@@ -70,6 +70,7 @@ async function joinWithData(world, _, [dice]) {
   const device = (await canInvite(world)) && owner.version === world.version && world.addDevice();
   if (!device) return;
   world.count('join with data');
+  world.hasJoinedWithData = true;
 
   await joinStore(world, device, () => {
     device.db.exec(sqlOf(schema, { triggers: true }));

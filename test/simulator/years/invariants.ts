@@ -3,8 +3,11 @@ import { dump } from '../../support/cluster.ts';
 import { checkBalances, checkConstraints, checkSearch, linesOfAll } from '../invariants.ts';
 
 /** Holds whenever the engine has written. */
-export function checkStep({ schema, journal }, device) {
+export function checkStep({ schema, journal, hasJoinedWithData }, device) {
+  const before = device.rows;
   const rows = device.look();
+  // A file that joins with data takes a row of the store for its own row of that number.
+  assert.deepEqual(hasJoinedWithData ? [] : journal.strays(rows), [], 'a child has moved to another parent');
   checkConstraints(schema, device);
   // A restored file learns only from the echo that its heir has sent the same writes.
   const mayRepeat = device.position().unsent;
@@ -12,7 +15,9 @@ export function checkStep({ schema, journal }, device) {
     const tagged = rows[name].filter(({ tag }) => tag && !journal.settledTokens.has(tag));
     // Only under a key that SQLite assigns is a row one insert for life: others merge by column, and change their keys.
     if (!assigned) continue;
-    for (const { tag, note } of tagged) {
+    for (const { id, tag, note, mine } of tagged) {
+      const was = before[name].find((row) => row.tag === tag);
+      if (was && !mayRepeat) checkMove(device, name, was, { id, mine });
       assert(mayRepeat || tagged.filter((row) => row.tag === tag).length === 1, `the insert ${tag} counts twice`);
       assert(!note || note.startsWith(`${tag}/`), `the edit ${note} has landed on the row ${tag}`);
     }
@@ -46,6 +51,17 @@ export async function checkRest(world) {
 
   assert(owner.query('SELECT n FROM bonus')[0].n <= 1n, 'a backfill counts twice');
   assert.deepEqual((await devices.at(-1).store.verify()).differences, [], 'verify finds a difference');
+}
+
+function checkMove(device, table, was, { id, mine }) {
+  if (was.id === id && was.mine === mine) return;
+  // Where the file cannot tell that the store's row is its own, its own is a conflict.
+  if (device.store.conflicts().some(({ changes }) => changes.some(({ lost }) => lost?.tag === was.tag))) return;
+  assert.equal(mine, was.mine, `the row ${was.tag} has lost its local value`);
+  if (was.id === id) return;
+  const moves = device.store.renumberings().filter((move) => move.table === table);
+  const told = moves.some(({ from }) => from === Number(was.id)) && moves.some(({ to }) => to === Number(id));
+  assert(told, `the row ${was.tag} has moved, and the application was not told`);
 }
 
 /** A booking that is whole in the rows or whole in one conflict leaves the books balanced. */
