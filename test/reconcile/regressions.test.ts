@@ -218,6 +218,6 @@ test.each(['it has migrated', 'its copy has sent the row'])(
       [1, 'a', null],
       [2, 'b', 'kept'],
     ]);
-    expect(b.store.renumberings()).toEqual([{ table: 'sale', from: 1, to: 2 }]);
+    expect(b.store.renumbered('sale', 1)).toBe(2);
   },
 );

@@ -58,6 +58,8 @@ export async function reseed(world) {
   const { owner, relay } = world;
   if (!world.isBroken) return;
   await syncWell(world, owner);
+  // Reseeds are told apart by their times, which the relay gives in whole seconds.
+  world.nowMs += 2000;
   world.log(owner, 'reseed');
   world.count('reseed');
   world.journal.keepOnly(world.devices);
