@@ -1,6 +1,8 @@
 // The child's half of actor.ts.
 import type { Answer, Call } from './actor.ts';
 
+// The commands that an actor runs start as a user's would.
+delete process.env.NODE_COMPILE_CACHE;
 const loaded = import(process.argv[2]);
 const answer = (message: Answer) => process.connected && process.send?.(message);
 

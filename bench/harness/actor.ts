@@ -23,6 +23,8 @@ export interface ActorOptions {
   timeoutSeconds: number;
   /** A folder for CPU profiles. */
   profile?: string;
+  /** A folder for compiled code. An actor that finds its own there does not load Node's TypeScript support, some 30 MB. */
+  compiled?: string;
 }
 
 const EXIT_WAIT_MS = 10_000;
@@ -31,11 +33,12 @@ const EXIT_WAIT_MS = 10_000;
 export function startActor<Module>(
   module: URL,
   name: string,
-  { timeoutSeconds, profile }: ActorOptions,
+  { timeoutSeconds, profile, compiled }: ActorOptions,
 ): Actor<Module> {
   const profiling = profile ? ['--cpu-prof', `--cpu-prof-dir=${profile}`, `--cpu-prof-name=${name}.cpuprofile`] : [];
   const child = fork(fileURLToPath(new URL('actor-main.ts', import.meta.url)), [module.href], {
     execArgv: ['--disable-warning=ExperimentalWarning', ...profiling],
+    env: { ...process.env, NODE_COMPILE_CACHE: compiled },
     // Standard output belongs to the report.
     stdio: ['ignore', 2, 2, 'ipc'],
   });

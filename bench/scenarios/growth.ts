@@ -6,7 +6,6 @@ const FACTOR = 10;
 export const growth = scenario({
   about: 'time and peak memory at one size and at ten times that',
   sizes: { rows: 100_000 },
-  libraryOnly: true,
   async run(rig, { rows }) {
     const at = (count: number) => journey(rig, { shape: 'inserts' }, { shape: 'inserts', count });
     const [small, large] = [await at(rows), await at(rows * FACTOR)];

@@ -16,6 +16,8 @@ export interface Seed {
   copyOf?: string;
 }
 
+const REPLICA = new URL('client/replica.ts', import.meta.url);
+
 /** A benchmark measures what a store can do, not the limit that a deployment sets on one device. */
 export const RELAY_VARS = { DEVICE_REQUESTS_PER_SECOND: 1_000_000 };
 
@@ -32,7 +34,13 @@ export class Rig implements AsyncDisposable {
   constructor(name: string, way: Module.Way, options: ActorOptions) {
     this.#name = name;
     this.way = way;
-    this.#options = options;
+    this.#options = { ...options, compiled: this.#scratch.folder('compiled') };
+  }
+
+  /** Loads the actor's code once and runs none of it, so that compiling TypeScript does not count as a client's memory. */
+  async compile(): Promise<void> {
+    await using actor = startActor<typeof Module>(REPLICA, 'compiling', { ...this.#options, profile: undefined });
+    await actor.loaded();
   }
 
   /** Starts a relay for the stores that are made from now on. */
@@ -45,8 +53,7 @@ export class Rig implements AsyncDisposable {
   /** A database in a process of its own, not yet synced. */
   async file(role: string, seed?: Seed): Promise<Replica> {
     const name = `${this.#name} ${this.way} ${++this.#files} ${role}`.replace(/\W+/g, '-');
-    const module = new URL('client/replica.ts', import.meta.url);
-    const replica = this.#held.use(startActor<typeof Module>(module, name, this.#options));
+    const replica = this.#held.use(startActor<typeof Module>(REPLICA, name, this.#options));
     await replica.open(this.#scratch.folder(name), this.way, seed?.copyOf);
     if (!seed) return replica;
     const { schema, over }: Shape = SHAPES[seed.shape];

@@ -41,6 +41,7 @@ export async function survey(name: string, options: SurveyOptions): Promise<Scen
       note(`${repeat}/${options.repeats} ${name} (${way})`);
       await using rig = new Rig(name, way, options);
       try {
+        await rig.compile();
         for (const figure of await run(rig, sizes)) add(result.figures, way, figure);
       } catch (error) {
         result.failures[way] = (error as Error).message;

@@ -44,6 +44,7 @@ export function open(folder: string, way: Way, copyOf?: string): void {
   syncer = way === 'cli' ? new Cli(path, keys) : new Library(db, { keys, setup: lock.watch });
 }
 
+export const loaded = () => {};
 export const exec = (sql: string) => void db.exec(sql);
 export const create = (relay: string, apiKey: string) => timed(() => syncer.create(relay, apiKey));
 export const join = (code: string) => timed(() => syncer.join(code));
@@ -54,7 +55,7 @@ export const live = async () => void (await syncer.live());
 export const close = () => syncer.close();
 export const checkpoint = () => timed(() => store().checkpoint());
 export const migrate = (sql: string) => timed(() => store().migrate(() => db.exec(sql)));
-export const peakMegabytes = () => (process.resourceUsage().maxRSS * 1024) / 1e6;
+export const peakMegabytes = () => (syncer.peakKibibytes() * 1024) / 1e6;
 
 /** Counts only the transactions, not the making of their values, which happens as it goes to keep memory flat. */
 export async function write(load: Load): Promise<number> {

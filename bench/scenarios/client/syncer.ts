@@ -17,6 +17,8 @@ export interface Syncer {
   /** Resolves once connected, with a way to read the CPU time of the process that stays so. */
   live(): Promise<() => Promise<NodeJS.CpuUsage>>;
   close(): Promise<void>;
+  /** The most memory that a process of Tidemark's has had. */
+  peakKibibytes(): number;
 }
 
 export function requireDone({ push, pull }: SyncReport): void {
@@ -45,6 +47,7 @@ export class Library implements Syncer {
   sync = () => this.store.sync().then(requireDone);
   status = async () => this.store.status();
   close = () => this.store.close();
+  peakKibibytes = () => process.resourceUsage().maxRSS;
 
   async live() {
     this.store.live();
@@ -57,6 +60,8 @@ const BIN = fileURLToPath(new URL('../../../dist/client/cli/bin.js', import.meta
 /** Plain JavaScript, so that the CLI does not load Node's TypeScript support for it. */
 const CPU_PROBE = `data:text/javascript,
   process.on('message', () => process.send(process.cpuUsage())).on('disconnect', () => process.exit())`;
+const MEMORY_PROBE = `data:text/javascript,
+  process.on('exit', () => process.getBuiltinModule('fs').writeSync(2, ' ' + process.resourceUsage().maxRSS))`;
 
 export const runNode = (args: string[], env = process.env) => promisify(execFile)(process.execPath, args, { env });
 
@@ -64,6 +69,7 @@ export class Cli implements Syncer {
   readonly #path: string;
   readonly #env: NodeJS.ProcessEnv;
   #stopWatching = async () => {};
+  #peakKibibytes = 0;
 
   constructor(path: string, keys: string) {
     this.#path = path;
@@ -80,6 +86,7 @@ export class Cli implements Syncer {
   sync = async () => void (await this.#run('sync'));
   status = async () => JSON.parse(await this.#run('status', '--json'));
   close = () => this.#stopWatching();
+  peakKibibytes = () => this.#peakKibibytes;
 
   async live() {
     const execArgv = ['--import', CPU_PROBE];
@@ -102,6 +109,8 @@ export class Cli implements Syncer {
   }
 
   async #run(command: string, ...args: string[]): Promise<string> {
-    return (await runNode([BIN, command, this.#path, ...args], this.#env)).stdout.trim();
+    const { stdout, stderr } = await runNode(['--import', MEMORY_PROBE, BIN, command, this.#path, ...args], this.#env);
+    this.#peakKibibytes = Math.max(this.#peakKibibytes, Number(stderr.split(' ').at(-1)));
+    return stdout.trim();
   }
 }
