@@ -58,8 +58,10 @@ export async function appendPacked(
   const seqs: number[] = [];
   let head = ifHead;
   try {
-    for (const batch of batchesOf(packed)) {
-      if (batch[0].tail.length > 0) await uploadChunks(client, batch[0], { signal });
+    const batches = [...batchesOf(packed)];
+    const upload = (batch: Parts[]) => uploadChunks(client, batch[0], { signal }).then(() => batch);
+    // The next segments' chunks travel while one is appended.
+    for await (const batch of batches.some(([{ tail }]) => tail.length > 0) ? inParallel(batches, upload) : batches) {
       const entries = batch.map(({ entry }) => entry);
       const answer = await send(entries, { ifHead: head, signal });
       for (const { seq, duplicate } of answer.results.slice(0, batch.length)) {
