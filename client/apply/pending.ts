@@ -98,7 +98,7 @@ export class Pendings {
         .map((row) => [row.localSeq, row]),
     );
     for (const { replicaSeq } of listOutbox(db)) {
-      outbox.open(replicaSeq).transactions.forEach((transaction, position) => {
+      outbox.open(replicaSeq, true).transactions.forEach((transaction, position) => {
         const pending = this.add(transaction, replicaSeq, position);
         const stored = rebased.get(pending.localSeq);
         if (stored) pending.state = stored.aside ? 'aside' : 'rebased';

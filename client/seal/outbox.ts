@@ -18,6 +18,11 @@ export const OUTBOX_TABLES = {
 /** About how much memory the decoded segments may take, and how much one change takes besides its values. */
 const CACHE_BYTES = 16 << 20;
 const CHANGE_BYTES = 400;
+/**
+ * Of that, how much for segments that only wait for their echo. When many in a row outlive their sealing, V8 takes all
+ * later rows for long-lived too, and the heap of a large push doubles.
+ */
+const FRESH_BYTES = 3 << 20;
 
 type Fields = Pick<SegmentFields, 'replica' | 'replicaSeq' | 'prevHash' | 'basis' | 'cursor'>;
 
@@ -85,7 +90,7 @@ export class Outbox {
     this.#db.run('INSERT INTO _tidemark_outbox VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)', values);
     // Echoes come oldest first, so a full cache keeps what it has.
     const weight = weightOf(sealed, plaintext, undo);
-    if (this.#cachedBytes + weight <= CACHE_BYTES) this.#remember(fields.replicaSeq, sealed, weight);
+    if (this.#cachedBytes + weight <= FRESH_BYTES) this.#remember(fields.replicaSeq, sealed, weight);
     return hash;
   }
 
@@ -102,7 +107,8 @@ export class Outbox {
     return hash;
   }
 
-  open(replicaSeq: number): Sealed {
+  /** `passing` says that the caller reads through the outbox, and will not come back to this segment. */
+  open(replicaSeq: number, passing = false): Sealed {
     const cached = this.#cache.get(replicaSeq);
     if (cached) return cached.sealed;
     const { basis, unpacked, undo } = this.#read(replicaSeq);
@@ -117,7 +123,7 @@ export class Outbox {
       }),
     );
     const sealed = { basis, layout, transactions, steps };
-    this.#remember(replicaSeq, sealed, weightOf(sealed, plaintext, undo));
+    this.#remember(replicaSeq, sealed, weightOf(sealed, plaintext, undo), passing);
     return sealed;
   }
 
@@ -152,9 +158,9 @@ export class Outbox {
     this.#forget(replicaSeq);
   }
 
-  #remember(replicaSeq: number, sealed: Sealed, bytes: number): void {
+  #remember(replicaSeq: number, sealed: Sealed, bytes: number, passing = false): void {
     // The parts of a large transaction are read in order, and holding on to them would only grow the heap.
-    const room = isPart(sealed.transactions[0]) ? 0 : CACHE_BYTES;
+    const room = isPart(sealed.transactions[0]) ? 0 : passing ? FRESH_BYTES : CACHE_BYTES;
     for (const oldest of this.#cache.keys()) {
       if (this.#cachedBytes + bytes <= room) break;
       this.#forget(oldest);
