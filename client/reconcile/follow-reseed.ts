@@ -53,14 +53,15 @@ async function recover(engine: Engine, mirror: Mirror, copy: Mirror, { signal }:
   // Another process on the file has been quicker.
   if (membership === membershipOf(mirror.member)) return true;
   const head = findOrigin(mirror.db, replica);
-  const { twin, uptoSegment, rows } = copy.replica.write((session) => ({
+  const { twin, uptoSegment, rows, migrations } = copy.replica.write((session) => ({
     twin: new Twin(replica, session.names, []),
     uptoSegment: lastOwnSegment(session, mirror),
+    migrations: migrationsOf(session),
     rows: [...session.pendings.values()].flatMap((pending) => sentRows(session, pending)),
   }));
   const blanks = sequenceUnsent(copy, uptoSegment);
   const [ours, theirs] = [copy.store, mirror.store];
-  const relation = relate(ours, theirs);
+  const relation = relate(ours, theirs, migrations);
   if (relation === 'apart') return false;
   if (relation === 'behind') {
     const what = differences(shapeOf(ours), shapeOf(theirs)).join('; ');

@@ -6,7 +6,7 @@ import { TidemarkError } from '../../protocol/errors.ts';
 import { addChange, amountOf } from '../apply/counter.ts';
 import type { CellWrite } from '../apply/history.ts';
 import type { Captured } from '../capture/net.ts';
-import type { Migration } from '../migrate/migration.ts';
+import { judgeMigration, type Migration } from '../migrate/migration.ts';
 import { findPatch, type Succession, successionOf } from '../migrate/patch.ts';
 import type { Session } from '../replica/session.ts';
 import { type Definition, type Rename, renamed } from '../schema/definition.ts';
@@ -23,15 +23,22 @@ import type { Mirror } from './mirror.ts';
 import { changeOf } from './reissuer.ts';
 import { isReal, Side } from './side.ts';
 
-/** How a file's schema stands to the store's. It `fits` if the store has all of it. */
-export function relate(ours: Definition, store: Definition): 'fits' | 'ahead' | 'behind' | 'apart' {
+/** How a file's schema, after its `unsent` migrations, stands to the store's. It `fits` if the store has all of it. */
+export function relate(
+  ours: Definition,
+  store: Definition,
+  unsent: Migration[],
+): 'fits' | 'ahead' | 'behind' | 'apart' {
   const lead = generationOf(ours.journal) - generationOf(store.journal);
   const descends = (a: Definition, b: Definition) => a.lineage.some(({ layout }) => layout === b.layout);
   const isLater = descends(ours, store) && !descends(store, ours);
   if (lead > 0 || (lead === 0 && isLater && ours.layout !== store.layout)) return 'ahead';
   if (isAdditive(shapeOf(store), shapeOf(ours))) return 'fits';
   if (lead < 0 || descends(store, ours)) return 'behind';
-  return isAdditive(shapeOf(ours), shapeOf(store)) ? 'ahead' : 'apart';
+  const migrated = unsent.reduce((held, migration) => judgeMigration(held, migration, 0)?.definition ?? held, store);
+  if (migrated.layout === ours.layout || isAdditive(shapeOf(ours), shapeOf(store))) return 'ahead';
+  // A store that took several migrations in one step has no record of the layouts between.
+  return migrated === store ? 'behind' : 'apart';
 }
 
 /** What the file calls the stream's tables and columns, by its own renames since the last layout that both had. */

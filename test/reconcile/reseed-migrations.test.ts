@@ -168,3 +168,33 @@ test("a follower's migration keeps as conflicts the owner's values that it drops
   await converge([b, a]);
   expect(a.store.conflicts()[0]).toMatchObject({ changes: [{ lost: { label: 'unseen' } }] });
 });
+
+test('with no journal, a follower that ran two migrations at once migrates a stream that has the first', async () => {
+  const [a, b] = await open(2);
+  shop.relay.restore();
+  sell(b, 'unsent');
+  const INDEX = 'CREATE UNIQUE INDEX by_who ON sale(who)';
+  await a.store.migrate(() => a.exec(ADDITIVE));
+  await b.store.migrate(() => b.exec(`${ADDITIVE}; ${INDEX}`));
+  await shop.reseed(a);
+  await b.sync();
+  await a.store.migrate(() => a.exec(INDEX));
+  await expectSettled([a, b], ['unsent']);
+});
+
+test('with no journal, a follower between two migrations that the stream took at once waits for its own', async () => {
+  const [a, b] = await open(2);
+  const [FIRST, SECOND] = [
+    'ALTER TABLE stock RENAME label TO title',
+    `${ADDITIVE}; CREATE UNIQUE INDEX by_who ON sale(who)`,
+  ];
+  sell(b, 'lost');
+  await b.store.migrate(() => b.exec(FIRST));
+  await b.sync();
+  shop.relay.restore();
+  await a.store.migrate(() => a.exec(`${FIRST}; ${SECOND}`));
+  await shop.reseed(a);
+  expect((await b.store.sync()).pull.kind).toBe('schema-ahead');
+  await b.store.migrate(() => b.exec(SECOND));
+  await expectSettled([b, a], ['lost']);
+});
