@@ -10,7 +10,6 @@ import type { Definition } from '../schema/definition.ts';
 import type { Schema } from '../schema/schema.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
-import type { Value } from '../sqlite/value.ts';
 import { type Abortable, pacer } from '../stream/index.ts';
 import { type About, columnList, openScratch } from './file.ts';
 
@@ -28,6 +27,7 @@ export class Snapshot implements Disposable {
     this.#file = file;
     try {
       file.exec(`PRAGMA encoding = '${db.pragma('encoding')}'; CREATE TABLE about(format INT, json TEXT)`);
+      file.exec('PRAGMA temp_store = MEMORY; CREATE TEMP TABLE edge(key)');
       file.run('ATTACH ? AS source', [db.path]);
       file.exec('BEGIN; SELECT 1 FROM source.sqlite_master LIMIT 1');
       for (const [name, columns] of Object.entries(STREAM_TABLES)) file.exec(`CREATE TABLE main.${name}${columns}`);
@@ -81,18 +81,24 @@ export class Snapshot implements Disposable {
     file.exec('COMMIT');
   }
 
-  /** `order` is the first term of the order in which the source is stored. */
+  /**
+   * `order` is the first term of the order in which the source is stored. The keys at which slices end stay inside SQLite,
+   * since no driver hands every UTF-16 text back unchanged.
+   */
   async #copy(columns: string, source: string, target: string, order: string, pace: () => Promise<void>) {
     const file = this.#file;
-    let after: Value[] | undefined = [];
-    for (let rows = FIRST_SLICE_ROWS; after; await pace()) {
+    const edge = (back: number) => `(SELECT key FROM temp.edge ORDER BY rowid DESC LIMIT 1 OFFSET ${back})`;
+    for (let rows = FIRST_SLICE_ROWS, first = true, more = true; more; first = false) {
       const startMs = performance.now();
-      const from: string = `FROM source.${source} NOT INDEXED WHERE ${after.length > 0 ? `${order} > ?` : '1'}`;
-      const last = file.row(`SELECT ${order} ${from} ORDER BY ${order} LIMIT 1 OFFSET ?`, [...after, BigInt(rows)]);
-      const upto = last ? `AND ${order} <= ?` : '';
-      file.run(`INSERT INTO main.${target} SELECT ${columns} ${from} ${upto}`, [...after, ...(last ?? [])]);
+      const from = (back: number) =>
+        `FROM source.${source} NOT INDEXED WHERE ${first ? '1' : `${order} > ${edge(back)}`}`;
+      const findEdge = `INSERT INTO temp.edge SELECT ${order} ${from(0)} ORDER BY ${order} LIMIT 1 OFFSET ?`;
+      more = file.run(findEdge, [BigInt(rows)]) > 0;
+      const slice = more ? `${from(1)} AND ${order} <= ${edge(0)}` : from(0);
+      file.run(`INSERT INTO main.${target} SELECT ${columns} ${slice}`);
+      file.run('DELETE FROM temp.edge WHERE rowid < (SELECT max(rowid) FROM temp.edge)');
       rows = performance.now() - startMs < SLICE_MS ? Math.min(rows * 2, MAX_SLICE_ROWS) : rows >> 1 || 1;
-      after = last;
+      await pace();
     }
   }
 }
