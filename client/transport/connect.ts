@@ -4,7 +4,7 @@ import { TidemarkError } from '../../protocol/errors.ts';
 import { MAX_FRAME_BYTES } from '../../protocol/limits.ts';
 import { routes } from '../../protocol/routes.ts';
 import { within } from './deadline.ts';
-import { answerOf } from './exchange.ts';
+import { answerOf, USER_AGENT } from './exchange.ts';
 import { SocketTransport } from './socket-transport.ts';
 import type { StoreClient } from './store-client.ts';
 import type { Abortable, LiveTransport } from './transport.ts';
@@ -25,7 +25,7 @@ async function upgrade(
   const { endpoint } = client;
   const target = routes.socket(client.storeId);
   const socket = new WebSocket(endpoint.url.replace(/^http/, 'ws') + target.path, {
-    headers: { authorization: client.authorization(target) },
+    headers: { ...USER_AGENT, authorization: client.authorization(target) },
     maxPayload: MAX_FRAME_BYTES,
     // Ciphertext does not compress.
     perMessageDeflate: false,

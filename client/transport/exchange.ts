@@ -4,6 +4,9 @@ import type { IncomingMessage } from 'node:http';
 
 export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
 
+/** What `fetch` calls itself. Cloudflare's Browser Integrity Check challenges a request that names no agent. */
+export const USER_AGENT = { 'user-agent': 'node' };
+
 interface Question {
   method: string;
   headers: Record<string, string>;
@@ -20,13 +23,13 @@ export interface Answer {
 /** Resolves once the headers have come. */
 export type Exchange = (url: string, question: Question) => Promise<Answer>;
 
-export const overNode: Exchange = (url, { body, ...options }) =>
+export const overNode: Exchange = (url, { body, headers, ...options }) =>
   new Promise((resolve, reject) => {
     // An `import` of these would read all their exports, and so load `fetch` after all.
     const { request } = url.startsWith('https:')
       ? process.getBuiltinModule('node:https')
       : process.getBuiltinModule('node:http');
-    request(url, options, (response) => resolve(answerOf(response)))
+    request(url, { ...options, headers: { ...USER_AGENT, ...headers } }, (response) => resolve(answerOf(response)))
       .on('error', reject)
       .end(body);
   });

@@ -87,6 +87,14 @@ describe.each([
     await expect(http.time()).rejects.toMatchObject(kind('too-large'));
   });
 
+  test('a firewall that wants a User-Agent lets both transports through', async () => {
+    const { http, client } = await serve(({ headers }, response) =>
+      response.writeHead(403).end(headers['user-agent'] ? refusalOf('suspended') : '<html>'),
+    );
+    await expect(http.time()).rejects.toMatchObject(kind('suspended'));
+    await expect(connect(client, undefined, {})).rejects.toMatchObject(kind('suspended'));
+  });
+
   test('a redirect is not followed', async () => {
     const paths: (string | undefined)[] = [];
     const { http, client } = await serve((request, response) => {
