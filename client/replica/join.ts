@@ -17,6 +17,7 @@ import { quote } from '../sqlite/sql.ts';
 import type { DownloadOptions } from '../stream/index.ts';
 import { type CallOptions, transferOptions } from '../sync/link.ts';
 import { Puller } from '../sync/pull.ts';
+import { needsUpkeep } from '../sync/synchronize.ts';
 import type { Engine } from './engine.ts';
 import { beginReplica, uninstall } from './install.ts';
 import { type Enrolled, readEnrolled, readState } from './state.ts';
@@ -54,19 +55,19 @@ export async function fillReplica(engine: Engine, { manifest, ...options }: Fill
   await restore(path, cursor, () => isBlank(db));
   rmSync(path, { force: true });
   await environment.useWal();
-  const failure = await new Puller(engine.link(member.http(readState(db).replica), options))
-    .pull()
-    .catch((error) => error);
+  const puller = new Puller(engine.link(member.http(readState(db).replica), options));
+  const failure = await puller.pull().catch((error) => error);
+  const isWritten = () => lastLogId(db) > 0n || lastInOutbox(db) > 0;
   if (failure !== undefined) engine.ignoreRefusal(failure);
   const { definition, store } = readEnrolled(db) as Enrolled;
   if (failure?.kind !== 'schema-ahead' && store.lineage.length === definition.lineage.length)
-    return failure === undefined;
+    return failure === undefined && !isWritten() && !needsUpkeep(engine, puller);
 
   // The store has migrated since its checkpoint, and a new file should have today's schema.
   await withMirror(engine, { ...options, from: 'newest' }, async (mirror) => {
     await mirror.follow();
     await restore(await mirror.cut(), mirror.cursor, () => {
-      if (lastLogId(db) > 0n || lastInOutbox(db) > 0) return false;
+      if (isWritten()) return false;
       uninstall(db);
       for (const { type, name } of listObjects(db)) db.exec(`DROP ${type} IF EXISTS main.${quote(name)}`);
       return true;
