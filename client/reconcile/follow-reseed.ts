@@ -25,6 +25,7 @@ import { Reissuer } from './reissuer.ts';
 import { sealRecovery } from './send-recovery.ts';
 import { migrationsOf, sequenceUnsent } from './sequence-unsent.ts';
 import { Twin } from './twin.ts';
+import { adoptVerdicts, deliveredCounts } from './verdicts.ts';
 import { withCopy } from './working-copy.ts';
 
 const MAX_TRIES = 10;
@@ -53,13 +54,15 @@ async function recover(engine: Engine, mirror: Mirror, copy: Mirror, { signal }:
   // Another process on the file has been quicker.
   if (membership === membershipOf(mirror.member)) return true;
   const head = findOrigin(mirror.db, replica);
-  const { twin, uptoSegment, rows, migrations } = copy.replica.write((session) => ({
+  const { twin, uptoSegment, rows, migrations, delivered } = copy.replica.write((session) => ({
     twin: new Twin(replica, session.names, []),
     uptoSegment: lastOwnSegment(session, mirror),
     migrations: migrationsOf(session),
+    delivered: deliveredCounts(session, mirror),
     rows: [...session.pendings.values()].flatMap((pending) => sentRows(session, pending)),
   }));
   const blanks = sequenceUnsent(copy, uptoSegment);
+  copy.replica.write((session) => adoptVerdicts(session, mirror, delivered));
   const [ours, theirs] = [copy.store, mirror.store];
   const relation = relate(ours, theirs, migrations);
   if (relation === 'apart') return false;

@@ -237,3 +237,22 @@ test.each(['wiped', 'put back'])(
     await expectSettled([b, a], ['sent', 'sent', 'unsent']);
   },
 );
+
+test('a sale that the stream set aside before its author heard of that does not count in the recovery', async () => {
+  const [a, b] = await shop.open();
+  a.exec("INSERT INTO sale VALUES (7, 'parent', NULL)");
+  await converge([a, b]);
+  a.exec('DELETE FROM sale');
+  await a.sync();
+  b.exec("BEGIN; INSERT INTO line VALUES (7, 'orphan'); UPDATE stock SET qty = qty - 10; COMMIT");
+  const stop = new AbortController();
+  await expect(b.store.sync({ signal: stop.signal, onProgress: () => stop.abort() })).rejects.toMatchObject({
+    kind: 'aborted',
+  });
+  await a.sync();
+  shop.relay.restore();
+  b.exec('UPDATE stock SET qty = qty - 1');
+  await shop.reseed(a);
+  await converge([b, a]);
+  expect([a.rows('SELECT qty FROM stock'), a.store.conflicts().length]).toEqual([[[99]], 1]);
+});
