@@ -4,13 +4,13 @@ import { join } from 'node:path';
 import { TidemarkError } from '../../protocol/errors.ts';
 import { type View, ViewReader, viewOf, withLive } from '../reconcile/diff.ts';
 import type { Mirror } from '../reconcile/mirror.ts';
-import { type Enrolled, readEnrolled, requireFormat } from '../replica/state.ts';
+import { type Enrolled, readEnrolled } from '../replica/state.ts';
 import type { Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { resultCode } from '../sqlite/failure.ts';
 import { exactText } from '../sqlite/value.ts';
 import { type CallOptions, transferOptions } from '../sync/link.ts';
-import type { About } from './file.ts';
+import { type About, requireCheckpointFormat } from './file.ts';
 
 /** SQLite's answers to a file that is no checkpoint, as against a disk that fails. */
 const UNREADABLE = ['ERROR', 'NOTADB', 'CORRUPT'];
@@ -45,7 +45,7 @@ export async function findFault(mirror: Mirror, options: CallOptions): Promise<s
 function compare({ db, replica }: Mirror): string | undefined {
   const about = db.get<{ format: number; json: string }>('SELECT * FROM live.about');
   if (!about) return 'its form';
-  requireFormat(about.format, 'The checkpoint');
+  requireCheckpointFormat(about.format);
   const { definition } = JSON.parse(about.json) as Partial<About>;
   if (definition?.layout !== (readEnrolled(db) as Enrolled).store.layout) return 'its schema';
   for (const table of replica.schema.tables) {

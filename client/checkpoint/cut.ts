@@ -5,13 +5,13 @@
 import type { Cursor } from '../../protocol/cursor.ts';
 import { seedTops } from '../apply/history.ts';
 import { STREAM_TABLES, streamTablesIn } from '../replica/install.ts';
-import { FORMAT, type State } from '../replica/state.ts';
+import type { State } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
 import type { Schema } from '../schema/schema.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
 import { type Abortable, pacer } from '../stream/index.ts';
-import { type About, columnList, openScratch } from './file.ts';
+import { type About, columnList, formatOf, openScratch } from './file.ts';
 
 /** A slice grows or shrinks until it takes about this long. */
 const SLICE_MS = 4;
@@ -71,7 +71,7 @@ export class Snapshot implements Disposable {
 
   async #finish(schema: Schema, about: About, pace: () => Promise<void>): Promise<void> {
     const file = this.#file;
-    file.run('INSERT INTO main.about VALUES (?, ?)', [FORMAT, JSON.stringify(about)]);
+    file.run('INSERT INTO main.about VALUES (?, ?)', [formatOf(file), JSON.stringify(about)]);
     for (const table of schema.tables) {
       const { id, name, rowid, columns, key, keyCollations } = table;
       const order = rowid ?? `${quote(columns[key[0]].name)} COLLATE ${quote(keyCollations[0])}`;

@@ -2,6 +2,8 @@
  * A checkpoint is a SQLite file with no indexes. `about` holds its format and the store's definition, `t0`, `t1`… hold
  * the synced columns of each table, and the stream's bookkeeping is under its usual names. Local data never enters it.
  */
+import { DOUBTED } from '../conflicts/table.ts';
+import { requireFormat } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
 import type { Table } from '../schema/table.ts';
 import { Connection } from '../sqlite/connection.ts';
@@ -11,6 +13,18 @@ export interface About {
   definition: Definition;
   /** The highest clock in the stream so far. */
   clock: number;
+}
+
+/** The format of a checkpoint whose history has a `doubtMark`. A reader that passed over those would miss conflicts. */
+const DOUBTING_FORMAT = 2;
+
+/** The lowest format that says all that is in the file. */
+export function formatOf(file: Connection): number {
+  return file.get(`SELECT 1 FROM main._tidemark_history WHERE mark GLOB '${DOUBTED}*'`) ? DOUBTING_FORMAT : 1;
+}
+
+export function requireCheckpointFormat(format: number): void {
+  requireFormat(format, 'The checkpoint', DOUBTING_FORMAT);
 }
 
 export function columnList(table: Table): string {

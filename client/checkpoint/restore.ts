@@ -3,7 +3,6 @@ import { ensureLinks } from '../apply/links.ts';
 import { Writer } from '../apply/writer.ts';
 import { effectOf } from '../capture/net.ts';
 import { createBookkeeping, streamTablesIn } from '../replica/install.ts';
-import { requireFormat } from '../replica/state.ts';
 import { writeJournal } from '../schema/journal.ts';
 import { listObjects, type SchemaObject } from '../schema/objects.ts';
 import { requireWritable } from '../schema/probe.ts';
@@ -12,7 +11,7 @@ import type { Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { literal, quote } from '../sqlite/sql.ts';
 import { foldCase, type Value } from '../sqlite/value.ts';
-import { type About, columnList, openScratch } from './file.ts';
+import { type About, columnList, openScratch, requireCheckpointFormat } from './file.ts';
 
 /** A downloaded checkpoint, on its way into a file that is not yet a replica. */
 export class Restorer {
@@ -38,7 +37,7 @@ export class Restorer {
     this.#file = openScratch(db, path);
     try {
       const { format, json } = this.#file.get('SELECT * FROM about') as { format: number; json: string };
-      requireFormat(format, 'The checkpoint');
+      requireCheckpointFormat(format);
       this.about = JSON.parse(json);
       const encoding = this.#file.pragma<string>('encoding');
       // This has no effect on a file that already has tables.

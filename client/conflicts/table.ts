@@ -84,9 +84,12 @@ export function lostChanges(db: Connection, conflict: ConflictRow, names: Names 
   return pairs.flatMap((change, i) => (i % 2 ? [] : [{ ...change, kept: pairs[i + 1].after as Row | null }]));
 }
 
+/** Starts a {@link doubtMark}, and no other mark. */
+export const DOUBTED = 'd';
+
 /** The history's mark for a row that a replica's migration changed, where another program may have done it. */
 export function doubtMark(origin: number, table: Table, row: Row): string {
-  return `d${origin}:${rowName(table, row)}`;
+  return `${DOUBTED}${origin}:${rowName(table, row)}`;
 }
 
 /** Adds changes to the conflict `place.id`, which the first of them open. It is retried like a transaction that was set aside. */

@@ -92,9 +92,9 @@ export function writeState(db: Connection, state: State): void {
   );
 }
 
-export function requireFormat(format: number, what: string): void {
-  if (format > FORMAT)
-    throw new TidemarkError('newer-format', `${what} has format ${format}; this release reads up to ${FORMAT}.`);
+export function requireFormat(format: number, what: string, newest = FORMAT): void {
+  if (format > newest)
+    throw new TidemarkError('newer-format', `${what} has format ${format}; this release reads up to ${newest}.`);
 }
 
 /** Undefined if the file is no replica. */

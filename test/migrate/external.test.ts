@@ -1,5 +1,10 @@
 // A program that knows nothing of Tidemark writes while a tool runs on its own connection.
+import { DatabaseSync } from 'node:sqlite';
 import { describe, expect, test } from 'vitest';
+import { cutCheckpoint } from '../../client/checkpoint/cut.ts';
+import { readEnrolled } from '../../client/replica/state.ts';
+import { readSchema } from '../../client/schema/schema.ts';
+import { Connection } from '../../client/sqlite/connection.ts';
 import { lost, migrate, mishapsOn, NOTES, pending, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
@@ -135,4 +140,21 @@ test("its write to a new table is kept beside a tool on the application's handle
   });
   await cluster.settle([a, b]);
   expect(lost(a)).toEqual([{ name: 'mine' }]);
+});
+
+test('a checkpoint has format 2 while it holds such doubts, which release 0.1.0 would not turn into conflicts', async () => {
+  const [a] = await cluster.notes();
+  const formatAfter = async (steps) => {
+    await migrate(a, steps, EXTERNAL);
+    await a.sync();
+    const db = new Connection(a.db, a.path);
+    const path = `${a.path}-checkpoint-${steps.length}`;
+    await cutCheckpoint(db, readSchema(db, readEnrolled(db).definition.settings), path);
+    db.close();
+    using file = new DatabaseSync(path);
+    return file.prepare('SELECT format FROM about').get().format;
+  };
+  const steps = ['ALTER TABLE note ADD size INT; UPDATE note SET size = 1', 'UPDATE note SET text = upper(text)'];
+  expect([await formatAfter(steps.slice(0, 1)), await formatAfter(steps)]).toEqual([1, 2]);
+  await cluster.settle([a]);
 });
