@@ -183,6 +183,12 @@ export class Rebase {
     for (const pending of [...this.#pendings.values()].reverse()) this.#rewind([this.#pendings.loosen(pending, false)]);
   }
 
+  /** A part of a large transaction has been sealed as set aside, so the parts before it are taken off. */
+  setRunAside(localSeq: number): void {
+    const pending = this.#pendings.get(localSeq) as Pending;
+    this.#holdRunTogether(pending, this.#pendings.transactionOf(pending).transaction);
+  }
+
   /** Replays what was rewound. `moreToCome` says that the stream goes on beyond what has been applied. */
   finish(moreToCome: boolean): void {
     if (this.owed > 0) {

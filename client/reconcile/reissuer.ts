@@ -2,12 +2,12 @@
  * Redoes writes on a state that their author never saw, where the history cannot say what was concurrent. A write stands
  * where the values that it replaced are still there. Otherwise it enters the stream as a conflict.
  */
-import { checkForeignKeys } from '../apply/foreign-keys.ts';
+import { checkForeignKeys, keysOnly } from '../apply/foreign-keys.ts';
 import { numberedIn } from '../apply/merge.ts';
 import { Plan, type Setting, type Step } from '../apply/plan.ts';
 import { Refusal } from '../apply/refusal.ts';
 import { addRenumbering } from '../apply/renumberings.ts';
-import type { Captured } from '../capture/net.ts';
+import type { Captured, Effect } from '../capture/net.ts';
 import { isKnownConflict, openConflict } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, numberName, type Table } from '../schema/table.ts';
@@ -44,6 +44,8 @@ export class Reissuer {
   readonly #asides = new Map<number, number>();
   /** Those of them that the stream may well hold. What builds on one stands or falls by its own values. */
   readonly #doubted = new Set<number>();
+  /** Of the large transaction at hand, the parts that have stood so far: their old and new `local_seq`, and their keys. */
+  #run: { old: number; localSeq: number; keyed: Effect[] }[] = [];
   #queue: Sealable[] = [];
   #queued = 0;
 
@@ -62,7 +64,8 @@ export class Reissuer {
     extra: Partial<Sealable> = {},
   ): void {
     const { localSeq, tag, trail, part, more, follows, inherits } = transaction;
-    const { db, writer, nowMs } = this.#session;
+    const { db, writer, rebase, nowMs } = this.#session;
+    if (!part) this.#run = [];
     const defaultsFor = ({ table, before, after }: Change) =>
       !before && hasPlace({ table }) ? writer.rows(table).withDefaults(after as Row) : undefined;
     const changes = transaction.changes.map((change, index) =>
@@ -85,8 +88,11 @@ export class Reissuer {
       this.#asides.set(localSeq, next);
       if (doubt !== undefined && !more) this.#doubted.add(localSeq);
       this.push({ ...common, ...this.aside(changes, outcome.reason) });
+      if (this.#run.length > 0) rebase.setRunAside(next);
+      for (const earlier of this.#run.splice(0)) this.#asides.set(earlier.old, earlier.localSeq);
       return;
     }
+    if (more) this.#run.push({ old: localSeq, localSeq: next, keyed: outcome.flatMap(keysOnly) });
     for (const { table, after, index } of outcome)
       if (after) writer.writeLocals(table, after, keepsakes?.get(index)?.locals);
     const revives: Transaction['revives'] = [];
@@ -223,10 +229,14 @@ export class Reissuer {
     const changes = transaction.changes.map((change) => ({ ...change, clock: Number.MAX_SAFE_INTEGER }));
     const plan = new Plan({ ...transaction, changes }, setting);
     const stale = changes.find((change, index) => !stillFits(change, plan.found[index], numberOf));
+    // Foreign keys need hold only at the end of a large transaction.
+    const earlier = () => (transaction.part ? this.#run.flatMap(({ keyed }) => keyed) : []);
+    const judge = () =>
+      transaction.more ? null : checkForeignKeys(writer, [...earlier(), ...plan.steps], () => false);
     const refusal =
       plan.refusal ??
       (stale && new Refusal(`Its row of ${stale.table.name} has been changed or deleted since it was written.`)) ??
-      writer.write(plan.steps, () => (isPart(transaction) ? null : checkForeignKeys(writer, plan.steps, () => false)));
+      writer.write(plan.steps, judge);
     return refusal ?? plan.steps;
   }
 }

@@ -22,3 +22,24 @@ test('a large transaction travels in parts, and stands or falls whole', async ()
   await converge([a, b]);
   expect([b.rows('SELECT count(*) FROM t'), b.store.conflicts()]).toEqual([[[90000]], []]);
 });
+
+test.each(['first', 'last'])(
+  'a large transaction from below the horizon is set aside whole if its %s part breaks a foreign key',
+  async (where) => {
+    const [a, b] =
+      await cluster.start(`CREATE TABLE parent(k TEXT PRIMARY KEY); CREATE TABLE bulk(k TEXT PRIMARY KEY, v);
+      CREATE TABLE child(k TEXT PRIMARY KEY, parent REFERENCES parent); INSERT INTO parent VALUES ('p')`);
+    const fill = "INSERT INTO bulk SELECT value, printf('%.*c', 1100000, 'x') FROM json_each('[1, 2, 3, 4]')";
+    const remove = 'DELETE FROM parent';
+    b.exec(`BEGIN; ${where === 'first' ? `${remove}; ${fill}` : `${fill}; ${remove}`}; COMMIT`);
+    a.exec("INSERT INTO child VALUES ('c', 'p')");
+    await cluster.compact(a);
+    cluster.relay.policy.maxBytes = 0;
+    await b.store.sync();
+    cluster.relay.policy.maxBytes = 2 ** 40;
+    expect([b.rows('SELECT k FROM parent'), b.rows('SELECT k FROM bulk')]).toEqual([[['p']], []]);
+    await converge([b, a]);
+    expect([a.rows('PRAGMA foreign_key_check'), a.rows('SELECT k FROM bulk')]).toEqual([[], []]);
+    expect(a.store.conflicts().map(({ changes }) => changes.length)).toEqual([5]);
+  },
+);
