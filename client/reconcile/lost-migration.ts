@@ -4,6 +4,7 @@
  */
 import { TidemarkError } from '../../protocol/errors.ts';
 import { addChange, amountOf } from '../apply/counter.ts';
+import { childMark } from '../apply/footprint.ts';
 import type { CellWrite } from '../apply/history.ts';
 import type { Captured } from '../capture/net.ts';
 import { judgeMigration, type Migration } from '../migrate/migration.ts';
@@ -62,13 +63,15 @@ export function renamesTo({ lineage }: Definition, { store, schema }: Session): 
 export class LostMigration {
   readonly migration: Migration;
   /** What the tool did. The application's own lost writes follow as a recovery. */
-  readonly changes: Change[] = [];
+  readonly changes: Change[];
   /** The stream's writes that the file never saw, and that it has no place for. */
   readonly displaced: Change[] = [];
   readonly #ours: Side;
   readonly #theirs: Side;
   readonly #additive: boolean;
   readonly #blanks: Blanks;
+  /** The marks of references to the file's rows that the stream has deleted, or that are left out for that reason. */
+  readonly #gone = new Set<string | null>();
 
   /** `copy` holds the file's rows under the stream's numbers. */
   constructor(mirror: Mirror, copy: Mirror, blanks: Blanks, renames: Rename[]) {
@@ -81,14 +84,16 @@ export class LostMigration {
     const successions = before.tables.map((old) => successionOf(old, after, renames));
     const byTable = new Map(successions.map((succession) => [succession.table, succession]));
     const seen = Object.fromEntries(successions.flatMap((succession) => this.#displace(mirror, succession)));
+    const changes: Change[] = [];
     const { replaced } = withLive(mirror.db, copy.db.path, () => {
       const patch = findPatch(mirror.db, before, after, { renames, ordinary: false, atMs: 0 });
       for (const capture of patch.tables.values().flatMap(({ captures }) => captures())) {
         const change = this.#toolsPart(capture, byTable.get(capture.table));
-        if (change) this.changes.push(change);
+        if (change) changes.push(change);
       }
       return patch;
     });
+    this.changes = this.#withoutOrphans(changes);
     const bare = (definition: Definition) => ({ ...definition, lineage: [] });
     this.migration = { from: bare(from), to: bare(to), renames, ordinary: false, replaced, seen, doubted: {} };
   }
@@ -130,7 +135,10 @@ export class LostMigration {
       return raced.length > 0 && table.key.length === 0 ? undefined : changeOf(table, null, after);
     if (before && after)
       return this.#toolsCells(table, [name, oldName as string], before, after, succession as Succession);
-    if (raced.length > 0) return undefined;
+    if (raced.length > 0) {
+      if (after && !ours.isNew(writes[0])) this.#noteGone(table, after);
+      return undefined;
+    }
     // A new constraint may hold only once a lost delete has been made, but nothing judges foreign keys here.
     if (ours.isNew(writes[0]))
       return before && !this.#additive && table.referencedBy.length === 0 ? changeOf(table, before, null) : undefined;
@@ -141,6 +149,22 @@ export class LostMigration {
       table.columns[i].counter ? this.#beforeLost(name, table, i, value as Value) : value,
     );
     return { ...changeOf(table, before, start ?? null), assigned };
+  }
+
+  #noteGone(table: Table, row: Row): void {
+    for (const reference of table.referencedBy)
+      this.#gone.add(childMark({ ...reference, childColumns: reference.parentColumns }, row));
+  }
+
+  /** Nothing judges this migration's foreign keys, so an insert whose parent is gone is left to the recovery. */
+  #withoutOrphans(changes: Change[]): Change[] {
+    const left = changes.filter(({ table, before, after }) => {
+      const marks = table.references.map((one) => (one.enforced && !before ? childMark(one, after as Row) : null));
+      const isOrphan = marks.some((mark) => mark !== null && this.#gone.has(mark));
+      if (isOrphan) this.#noteGone(table, after as Row);
+      return !isOrphan;
+    });
+    return left.length < changes.length ? this.#withoutOrphans(left) : left;
   }
 
   #toolsCells(

@@ -198,3 +198,21 @@ test('with no journal, a follower between two migrations that the stream took at
   await b.store.migrate(() => b.exec(SECOND));
   await expectSettled([b, a], ['lost']);
 });
+
+test('a lost migration brings no rows of a replaced table whose parent the reseeded store has deleted', async () => {
+  const [a, b] = await shop.start(`CREATE TABLE shelf(k TEXT PRIMARY KEY); INSERT INTO shelf VALUES ('gone'), ('kept');
+    CREATE TABLE tick(what, spare, shelf REFERENCES shelf ON DELETE CASCADE);
+    INSERT INTO tick VALUES ('old', 1, 'gone'), ('stays', 1, 'kept')`);
+  const drop = (peer) => peer.store.migrate(() => peer.exec('ALTER TABLE tick DROP spare; PRAGMA user_version = 1'));
+  await b.sync();
+  a.exec("DELETE FROM shelf WHERE k = 'gone'");
+  b.exec("INSERT INTO tick VALUES ('unsent', 1, 'gone')");
+  await drop(b);
+  shop.relay.restore();
+  await shop.reseed(a);
+  await b.sync();
+  await drop(a);
+  await converge([b, a]);
+  expect(a.rows('SELECT * FROM tick')).toEqual([['stays', 'kept']]);
+  expect(a.store.conflicts().flatMap(({ changes }) => changes.map(({ lost }) => lost.what))).toContain('unsent');
+});
