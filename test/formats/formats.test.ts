@@ -15,6 +15,14 @@ import { FIXTURES, filesIn, unpack, via } from './layout.ts';
 
 const NEWER = { kind: 'newer-format' };
 
+/** Later fixtures hold a migration with backfills twice: in the stream, and unsent in the replica. */
+const LOG = ['1,t61', '2,t6262'];
+const EXPECTED = {
+  '0.1.0': { unsent: 4, stock: [[94, 'kept']], lost: ['lost'] },
+  '0.1.0-migrated': { unsent: 7, stock: [[1094, 'kept']], lost: ['lost'], log: LOG },
+  '0.2.0': { unsent: 9, stock: [[1094, 'KEPT']], lost: ['lost', 'LOST'], log: LOG },
+};
+
 function edit(path, sql) {
   const db = new DatabaseSync(path);
   db.exec(sql);
@@ -58,7 +66,8 @@ describe.each(readdirSync(FIXTURES))('the files of release %s', (release) => {
     const replica = peerOf('replica');
     await replica.open();
     const conflicts = [{ changes: [{ lost: { label: 'lost' }, kept: { label: 'kept' } }] }];
-    expect([replica.store.status().unsent, replica.store.conflicts()]).toMatchObject([4, conflicts]);
+    const { unsent, stock, lost, log } = EXPECTED[release];
+    expect([replica.store.status().unsent, replica.store.conflicts()]).toMatchObject([unsent, conflicts]);
     await start();
     expect(await new Admin({ relay: relay.url, apiKey: relay.apiKey }).listStores()).toHaveLength(1);
     const joiner = await joinerOf(replica);
@@ -66,7 +75,10 @@ describe.each(readdirSync(FIXTURES))('the files of release %s', (release) => {
     expect(joiner.rows('SELECT quote(value) FROM sale ORDER BY id').flat()).toEqual([
       ...["'in the checkpoint'", '1.5', "X'00FF'", '9007199254740993', "'sealed'", "'unsealed'"],
     ]);
-    expect([joiner.rows('SELECT qty FROM stock'), joiner.store.conflicts()]).toMatchObject([[[94]], conflicts]);
+    expect([joiner.rows('SELECT qty, label FROM stock'), dump(joiner.db).log]).toEqual([stock, log]);
+    expect(joiner.store.conflicts()).toMatchObject(
+      lost.map((label) => ({ changes: [{ lost: { label }, kept: { label: 'kept' } }] })),
+    );
     expect(await replica.store.verify()).toMatchObject({ count: 0 });
   });
 

@@ -1,4 +1,5 @@
 // One folder of fixtures for each release's formats. A folder that has been released is never made again.
+// `0.1.0-migrated` is what release 0.1.0 stores for the script that made `0.2.0`.
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { fileURLToPath } from 'node:url';

@@ -14,7 +14,14 @@ try {
   const options = { keys: joinPath(folder, 'keys'), fetch: via(relay), deviceName: 'fixture' };
   const [a, b] = ['other.db', 'replica.db'].map((name) => new DatabaseSync(joinPath(folder, name)));
   a.exec(`CREATE TABLE sale(id INTEGER PRIMARY KEY, value); CREATE TABLE stock(item TEXT PRIMARY KEY, qty INT, label TEXT);
-    INSERT INTO stock VALUES ('nut', 100, 'first')`);
+    INSERT INTO stock VALUES ('nut', 100, 'first'); CREATE TABLE log(what TEXT); INSERT INTO log VALUES ('a'), ('bb')`);
+  const migrate = (store, db) =>
+    store.migrate(
+      () =>
+        db.exec(`ALTER TABLE log ADD size INT; UPDATE log SET size = length(what);
+          UPDATE stock SET qty = qty + 1000, label = upper(label); PRAGMA user_version = 1`),
+      { external: true },
+    );
   const sell = (db, value) =>
     db.exec(`BEGIN; INSERT INTO sale(value) VALUES (${value}); UPDATE stock SET qty = qty - 1; COMMIT`);
   const other = await create(a, { ...options, relay: RELAY, apiKey: relay.apiKey, counters: ['stock.qty'] });
@@ -25,9 +32,10 @@ try {
   b.exec("UPDATE stock SET label = 'kept'");
   await replica.checkpoint();
   for (const value of ['1.5', "x'00ff'", '9007199254740993']) sell(a, value);
+  await migrate(other, a);
   await other.sync();
   sell(b, "'sealed'");
-  await replica.migrate(() => {});
+  await migrate(replica, b);
   sell(b, "'unsealed'");
   for (const closable of [other, replica, a, b]) await closable.close();
   await relay.close();
