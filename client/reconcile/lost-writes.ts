@@ -61,6 +61,19 @@ export class LostWrites {
         raced: theirs.forgetful ? [...raced, UNKNOWN] : raced,
       };
     };
+    // A keyless row is named by all its values, also by those in the columns that the file lacks.
+    let wholes: Map<string, Row[]> | undefined;
+    const whole = (row: Row) => {
+      if (!isLoose(table, row) || !row.includes(undefined)) return row;
+      const loose = () => new ViewReader(db, table, streams).rows().filter((one) => isLoose(table, one));
+      wholes ??= Map.groupBy(loose(), (one) =>
+        rowName(
+          table,
+          one.map((value, i) => (mine.columns[i] ? value : undefined)),
+        ),
+      );
+      return wholes.get(rowName(table, row))?.pop() as Row;
+    };
     const compared = new Set<string>();
     let names: Set<string> | undefined;
     for (const { name, before, after } of diff(db, table, streams, mine)) {
@@ -72,8 +85,8 @@ export class LostWrites {
       }
       compared.add(name);
       if (before && after) this.#merge(pair, before, after);
-      else if (before) this.#judgeGone(pair, before, held);
-      else this.#judgeExtra(pair, after as Row, held);
+      else if (before) this.#judgeGone(pair, whole(before), held);
+      else this.#judgeExtra(pair, stream.writer.rows(table).withDefaults(after as Row), held);
     }
     // Equal values can hide writes: two counters can each lack a change, and two multisets each a copy.
     for (const row of ourRows.rows()) {

@@ -216,3 +216,13 @@ test('a lost migration brings no rows of a replaced table whose parent the resee
   expect(a.rows('SELECT * FROM tick')).toEqual([['stays', 'kept']]);
   expect(a.store.conflicts().flatMap(({ changes }) => changes.map(({ lost }) => lost.what))).toContain('unsent');
 });
+
+test('a follower that lacks a column brings back its changes to rows with NULL for a key', async () => {
+  const [a, b] = await shop.start("CREATE TABLE t(k TEXT PRIMARY KEY, v); INSERT INTO t VALUES (NULL, 'gone')");
+  shop.relay.restore();
+  b.exec("DELETE FROM t; INSERT INTO t VALUES (NULL, 'new')");
+  await a.store.migrate(() => a.exec('ALTER TABLE t ADD extra'));
+  await shop.reseed(a);
+  for (const peer of [b, a]) await peer.sync();
+  expect([a.rows('SELECT v FROM t'), a.store.conflicts()]).toEqual([[['new']], []]);
+});
