@@ -129,7 +129,7 @@ async function sendLostMigration(
     copy.replica.write((held) => alignNumbers(held, stream, moves, found));
     return found;
   });
-  const { migration, changes, displaced } = new LostMigration(mirror, copy, blanks, renames);
+  const { migration, changes, displaced } = new LostMigration(mirror, copy, blanks, renames, moves);
   mirror.replica.write((stream) => {
     const reissuer = new Reissuer(stream);
     stream.seal(displaced.map((change) => reissuer.aside([change], 'A migration has left no place for these values.')));

@@ -14,13 +14,14 @@ import { type Definition, type Rename, renamed } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
 import type { Schema } from '../schema/schema.ts';
 import { isAdditive, shapeOf } from '../schema/shape.ts';
-import { isLoose, rowName, type Table } from '../schema/table.ts';
+import { isLoose, numberName, rowName, type Table } from '../schema/table.ts';
 import { isBackfill } from '../seal/clock.ts';
-import type { Change } from '../seal/transaction.ts';
+import { type Change, numberIn } from '../seal/transaction.ts';
 import { type Row, same, type Value } from '../sqlite/value.ts';
 import type { Blanks } from './blanks.ts';
 import { ViewReader, viewOf, withLive } from './diff.ts';
 import type { Mirror } from './mirror.ts';
+import type { Moves } from './moves.ts';
 import { changeOf } from './reissuer.ts';
 import { isReal, Side } from './side.ts';
 
@@ -74,7 +75,7 @@ export class LostMigration {
   readonly #gone = new Set<string | null>();
 
   /** `copy` holds the file's rows under the stream's numbers. */
-  constructor(mirror: Mirror, copy: Mirror, blanks: Blanks, renames: Rename[]) {
+  constructor(mirror: Mirror, copy: Mirror, blanks: Blanks, renames: Rename[], moves: Moves) {
     const [from, to] = [mirror.store, copy.store];
     this.#blanks = blanks;
     [this.#ours, this.#theirs] = Side.pair(copy.db, mirror.db);
@@ -87,8 +88,20 @@ export class LostMigration {
     const changes: Change[] = [];
     const { replaced } = withLive(mirror.db, copy.db.path, () => {
       const patch = findPatch(mirror.db, before, after, { renames, ordinary: false, atMs: 0 });
+      // An old row that had to make way for a stranger is one that the stream has deleted, and no work of the tool's.
+      const deleted = new Set(
+        after.tables
+          .flatMap((table) => [...moves.of(table).values()].map((to) => numberName(table, to as bigint)))
+          .filter((name) => this.#ours.writesOf(name)[0][1] === 0),
+      );
+      const namesDeleted = ({ table, before, after }: Captured) =>
+        !before &&
+        after?.some((value, i) => {
+          const [root, number] = [table.columns[i].numbers, numberIn(value)];
+          return root && number !== undefined && deleted.has(numberName(root, number));
+        });
       for (const capture of patch.tables.values().flatMap(({ captures }) => captures())) {
-        const change = this.#toolsPart(capture, byTable.get(capture.table));
+        const change = !namesDeleted(capture) && this.#toolsPart(capture, byTable.get(capture.table));
         if (change) changes.push(change);
       }
       return patch;

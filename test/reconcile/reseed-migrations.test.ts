@@ -226,3 +226,13 @@ test('a follower that lacks a column brings back its changes to rows with NULL f
   for (const peer of [b, a]) await peer.sync();
   expect([a.rows('SELECT v FROM t'), a.store.conflicts()]).toEqual([[['new']], []]);
 });
+
+test("a follower's migration does not bring back a row whose number the owner has given to another", async () => {
+  const [a, b] = await shop.start("CREATE TABLE t(id INTEGER PRIMARY KEY, v); INSERT INTO t(v) VALUES ('deleted')");
+  shop.relay.restore();
+  a.exec("DELETE FROM t; INSERT INTO t(v) VALUES ('new')");
+  await shop.reseed(a);
+  await b.store.migrate(() => b.exec('ALTER TABLE t ADD extra'));
+  await b.sync();
+  expect(b.rows('SELECT v FROM t')).toEqual([['new']]);
+});
