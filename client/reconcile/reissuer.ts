@@ -13,7 +13,7 @@ import type { Session } from '../replica/session.ts';
 import { isLoose, numberName, type Table } from '../schema/table.ts';
 import { hasPlace, withStray } from '../seal/place.ts';
 import type { Sealable } from '../seal/sealer.ts';
-import { Birth, type Cells, type Change, isPart, type Transaction } from '../seal/transaction.ts';
+import { Birth, type Cells, type Change, type Form, isPart, numberIn, type Transaction } from '../seal/transaction.ts';
 import { highestOf, type Row, same } from '../sqlite/value.ts';
 
 const SEGMENT_CHANGES = 2000;
@@ -87,7 +87,8 @@ export class Reissuer {
     if (outcome instanceof Refusal) {
       this.#asides.set(localSeq, next);
       if (doubt !== undefined && !more) this.#doubted.add(localSeq);
-      this.push({ ...common, ...this.aside(changes, outcome.reason) });
+      const aside = this.aside(changes, outcome.reason);
+      this.push({ ...common, ...aside, changes: aside.changes?.map((change) => this.#markReplaced(change, basis)) });
       if (this.#run.length > 0) rebase.setRunAside(next);
       for (const earlier of this.#run.splice(0)) this.#asides.set(earlier.old, earlier.localSeq);
       return;
@@ -185,6 +186,24 @@ export class Reissuer {
     this.#session.seal(this.#queue);
     this.#queue = [];
     this.#queued = 0;
+  }
+
+  /**
+   * The conflict gets a new basis, so a retry would take a number for the row that has it now. One that has gone to another
+   * row since `basis` becomes a birth that never took place.
+   */
+  #markReplaced(change: Change, basis: number): Change {
+    const { table, before, after } = change;
+    const mark = (cells: Cells | null) =>
+      cells?.map((cell, i) => {
+        const root = table.columns[i].numbers;
+        const isInserted = !before && root === table && table.key[0] === i;
+        const number = cell instanceof Birth || isInserted ? undefined : numberIn(cell);
+        if (!root || number === undefined) return cell;
+        const history = this.#session.rebase.history.get(numberName(root, number));
+        return history?.birth && history.diedSeq > basis ? new Birth(0, number, typeof cell as Form) : cell;
+      }) ?? null;
+    return { ...change, before: mark(before), after: mark(after) };
   }
 
   #nextLocalSeq(): number {

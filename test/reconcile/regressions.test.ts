@@ -25,6 +25,19 @@ test('a write to a dropped column that is set aside is the same conflict on its 
   await expectSettled([b, a], [], [{ changes: [{ lost: { label: 'dropped' } }] }]);
 });
 
+test('a retry of an edit from below the horizon spares a row that has taken its number since the horizon', async () => {
+  const [a, b] = await shop.start("CREATE TABLE t(id INTEGER PRIMARY KEY, v); INSERT INTO t(v) VALUES ('first')");
+  b.exec("UPDATE t SET v = 'edit'");
+  a.exec("UPDATE t SET v = 'second'");
+  await shop.compact(a);
+  a.exec("DELETE FROM t; INSERT INTO t(v) VALUES ('another row')");
+  await a.sync();
+  await converge([b, a]);
+  const [conflict] = a.store.conflicts();
+  expect(conflict.changes).toMatchObject([{ key: { id: 1 }, lost: { v: 'edit' } }]);
+  for (const { store } of [a, b]) await expect(store.retry(conflict.id)).rejects.toThrow('has been deleted');
+});
+
 test('a column that a guard reads can be renamed', async () => {
   const [a, b] = await shop.start(`CREATE TABLE t(k TEXT PRIMARY KEY, v);
     CREATE TRIGGER positive BEFORE INSERT ON t WHEN NEW.v < 0 BEGIN SELECT RAISE(ABORT, 'negative'); END`);
