@@ -33,6 +33,7 @@ export const SIZES = {
   'large-migration': scenario({
     about: 'a migration that rewrites every row, of 300 bytes each',
     sizes: { migratedRows: 1_000_000 },
+    libraryOnly: true,
     async run(rig, { migratedRows }): Promise<Figure[]> {
       const replicas = { first: await rig.file('first'), second: await rig.file('second') };
       await replicas.first.exec(
@@ -55,7 +56,6 @@ export const SIZES = {
   'large-database': scenario({
     about: 'init and join of a database of random bytes',
     sizes: { megabytes: 1000, rowBytes: 1000 },
-    libraryOnly: true,
     async run(rig, { megabytes, rowBytes }): Promise<Figure[]> {
       const [founder, joiner] = [await rig.file('founder'), await rig.file('joiner')];
       await founder.exec(`${TABLE}; ${fill(megabytes, rowBytes)}`);
