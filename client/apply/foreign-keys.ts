@@ -44,6 +44,30 @@ function hasParent(writer: Writer, { parent, parentColumns, collations }: Refere
   return writer.rows(parent).has(parentColumns, collations, values);
 }
 
+/**
+ * As {@link checkForeignKeys}, where no history says what the author had seen. A child that the effects did not write is
+ * then taken for one of the deleted row, not of the new row that has its number.
+ */
+export function checkWithoutHistory(writer: Writer, effects: Effect[]): Refusal | null {
+  const removed = effects.filter(({ table, after }) => !after && isNumbered(table) && table.referencedBy.length > 0);
+  const written = new Map<string | null, number>();
+  for (const { table, after } of removed.length > 0 ? effects : []) {
+    for (const mark of after ? table.references.map((reference) => childMark(reference, after)) : [])
+      written.set(mark, (written.get(mark) ?? 0) + 1);
+  }
+  const held = new Map<string | null, number>();
+  for (const { table, before } of removed) {
+    for (const reference of table.referencedBy) {
+      const { child, childColumns, parentColumns, collations } = reference;
+      const mark = childMark({ ...reference, childColumns: parentColumns }, before as Row);
+      const values = parentColumns.map((column) => before?.[column] ?? null);
+      if (parentColumns[0] !== table.key[0] || !hasParent(writer, reference, values)) continue;
+      held.set(mark, (held.get(mark) ?? 0) + writer.rows(child).count(childColumns, collations, values));
+    }
+  }
+  return checkForeignKeys(writer, effects, (mark) => (held.get(mark) ?? 0) > (written.get(mark) ?? 0));
+}
+
 export function missingParent({ child, parent }: Reference): Refusal {
   return new Refusal(`A row of ${child.name} would refer to a row of ${parent.name} that is gone.`);
 }

@@ -125,13 +125,21 @@ export class Rows {
 
   /** True if some row has these values in these columns. */
   has(columns: number[], collations: string[], values: Row): boolean {
-    const matches = columns.map((column, i) => `${this.#names[column]} = ? COLLATE ${quote(collations[i])}`);
-    return this.#db.row(`SELECT 1 FROM ${this.#target} WHERE ${matches.join(' AND ')} LIMIT 1`, values) !== undefined;
+    return this.#db.row(`SELECT 1 ${this.#matching(columns, collations)} LIMIT 1`, values) !== undefined;
+  }
+
+  count(columns: number[], collations: string[], values: Row): number {
+    return Number(this.#db.row(`SELECT count(*) ${this.#matching(columns, collations)}`, values)?.[0]);
   }
 
   /** The highest integer key in the table. */
   highest(): bigint {
     return (this.#db.row(`SELECT max(${this.#table.rowid}) FROM ${this.#target}`)?.[0] as bigint | null) ?? 0n;
+  }
+
+  #matching(columns: number[], collations: string[]): string {
+    const matches = columns.map((column, i) => `${this.#names[column]} = ? COLLATE ${quote(collations[i])}`);
+    return `FROM ${this.#target} WHERE ${matches.join(' AND ')}`;
   }
 
   #key(row: Row): Row {

@@ -7,7 +7,7 @@ import { writeJournal } from '../schema/journal.ts';
 import { listObjects, type SchemaObject } from '../schema/objects.ts';
 import { requireWritable } from '../schema/probe.ts';
 import { readSchema, type Schema } from '../schema/schema.ts';
-import type { Table } from '../schema/table.ts';
+import { isAutoincrement, type Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { literal, quote } from '../sqlite/sql.ts';
 import { foldCase, type Value } from '../sqlite/value.ts';
@@ -117,9 +117,7 @@ export function createMissing(db: Connection, objects: SchemaObject[]): void {
 
 /** AUTOINCREMENT promises never to use a number again, even that of a row that is gone. */
 export function raiseSequences(db: Connection, schema: Schema): void {
-  for (const { id, name } of schema.tables.filter(
-    ({ sql, integerKey }) => integerKey && /\bAUTOINCREMENT\b/i.test(sql),
-  )) {
+  for (const { id, name } of schema.tables.filter(isAutoincrement)) {
     const used = `SELECT seq FROM main.sqlite_sequence WHERE name = ${literal(name)}`;
     const top = `SELECT ${literal(name)}, number FROM main._tidemark_top WHERE tableId = ${id} AND number > coalesce((${used}), 0)`;
     db.exec(

@@ -4,7 +4,7 @@
  */
 import { TidemarkError } from '../../protocol/errors.ts';
 import { addChange } from '../apply/counter.ts';
-import { checkForeignKeys, missingParent } from '../apply/foreign-keys.ts';
+import { checkWithoutHistory, missingParent } from '../apply/foreign-keys.ts';
 import type { RowHistory } from '../apply/history.ts';
 import { originById } from '../apply/ledger.ts';
 import { numberedIn } from '../apply/merge.ts';
@@ -131,7 +131,7 @@ class Redo {
       const effect = effectOf(this.#changes[index].table, ...images);
       captures.push({ ...effect, assigned: !effect.before && this.revived.has(effect.name), atMs: nowMs });
     }
-    const refusal = writer.write(captures, () => checkForeignKeys(writer, captures, () => false));
+    const refusal = writer.write(captures, () => checkWithoutHistory(writer, captures));
     if (refusal) return [{ index: indexes[0], reason: refusal.reason }];
     // Reading back gives each value the storage class that its column made of it.
     for (const capture of captures)

@@ -13,6 +13,7 @@ import { foldCase } from '../sqlite/value.ts';
 import type { Mirror } from './mirror.ts';
 import { Moves, type SentRow, sentRows } from './moves.ts';
 import { type Keepsake, Reissuer } from './reissuer.ts';
+import { MAY_BE_REUSED, referringToReused } from './reused.ts';
 import { remainder, type Twin, writtenAs } from './twin.ts';
 
 /** What the mirror saw of this replica's id. */
@@ -57,6 +58,9 @@ export class Inheritance {
   readonly #numbers = new Map<string, bigint | null>();
   /** By the `local_seq` here, the transaction in the stream that stands for it. */
   readonly #sentAs = new Map<number, { ours: Transaction; sent: Transaction }>();
+
+  /** The unsent transactions that may refer to another row than they meant. */
+  readonly #doubtful: Set<number>;
 
   /** Call it after sealing, and before the rows are replaced. */
   constructor(session: Session, mirror: Mirror, evidence: Evidence) {
@@ -126,6 +130,12 @@ export class Inheritance {
         keepsakes: keepsakes.size > 0 ? keepsakes : undefined,
       });
     }
+    const forgotten = this.unsent.filter(({ basis }) => basis < mirror.member.horizon);
+    this.#doubtful = referringToReused(
+      session,
+      mirror,
+      forgotten.map(({ transaction }) => transaction),
+    );
     this.moves = evidence.recovered?.moves ?? new Moves();
     for (const name of this.moves.addLanded(mirror, state.replica, sent)) this.unsentRows.delete(name);
   }
@@ -160,6 +170,7 @@ export class Inheritance {
         if (left) transaction = { ...transaction, changes: left };
         else doubt = UNDECIDED;
       }
+      if (this.#doubtful.has(localSeq) && !migration && !doubt) transaction.aside ??= MAY_BE_REUSED;
       if (!migration) reissuer.reissue(transaction, basis, kept, doubt, extra);
       else if (migration.ordinary)
         reissuer.reissue({ ...transaction, migration: undefined }, basis, keepsakes, doubt, extra);

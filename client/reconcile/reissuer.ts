@@ -2,7 +2,7 @@
  * Redoes writes on a state that their author never saw, where the history cannot say what was concurrent. A write stands
  * where the values that it replaced are still there. Otherwise it enters the stream as a conflict.
  */
-import { checkForeignKeys, keysOnly } from '../apply/foreign-keys.ts';
+import { checkWithoutHistory, keysOnly } from '../apply/foreign-keys.ts';
 import { numberedIn } from '../apply/merge.ts';
 import { Plan, type Setting, type Step } from '../apply/plan.ts';
 import { Refusal } from '../apply/refusal.ts';
@@ -250,8 +250,7 @@ export class Reissuer {
     const stale = changes.find((change, index) => !stillFits(change, plan.found[index], numberOf));
     // Foreign keys need hold only at the end of a large transaction.
     const earlier = () => (transaction.part ? this.#run.flatMap(({ keyed }) => keyed) : []);
-    const judge = () =>
-      transaction.more ? null : checkForeignKeys(writer, [...earlier(), ...plan.steps], () => false);
+    const judge = () => (transaction.more ? null : checkWithoutHistory(writer, [...earlier(), ...plan.steps]));
     const refusal =
       plan.refusal ??
       (stale && new Refusal(`Its row of ${stale.table.name} has been changed or deleted since it was written.`)) ??

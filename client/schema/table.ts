@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto';
+import { tokenize } from '../sqlite/sql.ts';
 import { exactText, identity, type Row, type Value } from '../sqlite/value.ts';
 
 export interface Column {
@@ -78,6 +79,11 @@ export function unlinked() {
 /** True if SQLite numbers this table's rows, so that two replicas can pick one number for different rows. */
 export function isNumbered(table: Table): boolean {
   return table.integerKey && table.columns[table.key[0]].numbers === table;
+}
+
+/** True if SQLite never uses a number of this table again. */
+export function isAutoincrement({ sql, integerKey }: Table): boolean {
+  return integerKey && tokenize(sql).some(({ text }) => text === 'autoincrement');
 }
 
 /** A row with no key, or with NULL in its key, is one of a multiset: only its values name it. */

@@ -1,0 +1,64 @@
+/**
+ * SQLite gives a deleted row's number to the next new one, if no higher number is in use. The history tells of that only
+ * back to the horizon. For a file that has been away for longer, the rows must tell, or its new children could end up
+ * under another parent.
+ */
+import { Rows } from '../apply/rows.ts';
+import type { Session } from '../replica/session.ts';
+import { columnIndex } from '../schema/read-table.ts';
+import { isAutoincrement, isNumbered, numberName, type Table } from '../schema/table.ts';
+import { numberIn, type Transaction } from '../seal/transaction.ts';
+import { quote } from '../sqlite/sql.ts';
+import { foldCase, type Row, same } from '../sqlite/value.ts';
+import type { Mirror } from './mirror.ts';
+
+export const MAY_BE_REUSED = 'A row that it refers to has changed since, and may be another row under the same number.';
+
+/** Call it before the file's rows are replaced. Returns the `local_seq` of those that give a child to such a row. */
+export function referringToReused(session: Session, mirror: Mirror, unsent: Transaction[]): Set<number> {
+  if (unsent.length === 0) return new Set();
+  const { pendings } = session;
+  /** By a row's name, the columns that differ because the file has written them. */
+  const edited = new Map<string, Set<number>>();
+  for (const pending of pendings.values()) {
+    for (const { table, name, before, after } of pendings.stepsOf(pending)) {
+      if (!before || !after || !isNumbered(table) || table.referencedBy.length === 0) continue;
+      const columns = [...after.keys()].filter((column) => !same(before[column], after[column]));
+      edited.set(name, new Set([...(edited.get(name) ?? []), ...columns]));
+    }
+  }
+  const tails = new Map<Table, Set<bigint>>();
+  const isDoubtful = (parent: Table, number: bigint | undefined) => {
+    if (!tails.has(parent)) tails.set(parent, changedTail(session, mirror, parent, edited));
+    return number !== undefined && tails.get(parent)?.has(number);
+  };
+  const refers = ({ changes }: Transaction) =>
+    changes.some(({ table, after }) =>
+      table.columns.some(({ numbers }, column) => {
+        const isOwnKey = numbers === table && table.key[0] === column;
+        return numbers && !isOwnKey && isDoubtful(numbers, numberIn(after?.[column]));
+      }),
+    );
+  return new Set(unsent.filter(refers).map(({ localSeq }) => localSeq));
+}
+
+/** The numbers of the rows that differ in the stream, above the highest that does not: that one has kept the rest in use. */
+function changedTail(session: Session, mirror: Mirror, table: Table, edited: Map<string, Set<number>>): Set<bigint> {
+  const { db, pendings, writer } = session;
+  const changed = new Set<bigint>();
+  const theirs = mirror.replica.schema.byName.get(foldCase(table.name));
+  if (!theirs?.integerKey || isAutoincrement(table)) return changed;
+  const streamRows = new Rows(mirror.db, theirs);
+  const places = table.columns.map(({ name }) => columnIndex(theirs, name));
+  const keyOf = ({ key }: Table, number: bigint): Row => Object.assign([], { [key[0]]: number });
+  const numbers = `SELECT ${table.rowid} FROM main.${quote(table.name)} ORDER BY 1 DESC`;
+  for (const [number] of db.rows(numbers, [], () => ['', []]) as Iterable<bigint[]>) {
+    const name = numberName(table, number);
+    const held = pendings.inserterOf(name) ? undefined : streamRows.read(keyOf(theirs, number));
+    if (!held) continue;
+    const row = writer.rows(table).read(keyOf(table, number)) as Row;
+    if (row.every((value, i) => places[i] < 0 || edited.get(name)?.has(i) || same(value, held[places[i]]))) break;
+    changed.add(number);
+  }
+  return changed;
+}
