@@ -17,7 +17,7 @@ import type { Blanks } from './blanks.ts';
 import { LostMigration, relate, renamesTo } from './lost-migration.ts';
 import { type Mirror, withMirror } from './mirror.ts';
 import { Moves, sentRows } from './moves.ts';
-import { linkIn } from './reach.ts';
+import { linkIn, reachOf } from './reach.ts';
 import { settleOn } from './reconcile.ts';
 import { recordOffline } from './record-offline.ts';
 import { Reissuer } from './reissuer.ts';
@@ -101,8 +101,9 @@ function lastOwnSegment(session: Session, mirror: Mirror): number {
   const { db, state } = session;
   const head = findOrigin(mirror.db, state.replica);
   if (!head || migrationsOf(session).length > 0) return Infinity;
-  if (outboxHash(db, head.replicaSeq) === head.hash || linkIn(db, findOrigin(db, state.replica), head)?.aside === 0)
-    return Infinity;
+  const own = findOrigin(db, state.replica);
+  const leadsToOwn = own && reachOf(db, own, mirror.db).shared.replicaSeq === head.replicaSeq;
+  if (leadsToOwn || outboxHash(db, head.replicaSeq) === head.hash) return Infinity;
   return listOutbox(db).findLast((entry) => linkIn(mirror.db, head, entry))?.replicaSeq ?? 0;
 }
 

@@ -2,8 +2,9 @@
 import { heirMark } from '../apply/heirs.ts';
 import { History } from '../apply/history.ts';
 import { findOrigin, type Origin } from '../apply/ledger.ts';
-import { chainOf, type Link, linksAt, shortHash } from '../apply/links.ts';
+import { chainOf, hasAllLinks, type Link, linksAt, shortHash, UNLINKED } from '../apply/links.ts';
 import type { Connection } from '../sqlite/connection.ts';
+import { type Holder, remembersFrom, seemsOneChain } from './unlinked.ts';
 
 /**
  * Where a write stands in the other fork. It is `held` there, or `told` as a conflict. A `lost` one is certain to be
@@ -63,12 +64,25 @@ function mayRepeat(db: Connection, { id, replica }: Origin, other: Connection): 
   );
 }
 
+/** The earlier of two heads, if no link says whether it leads to the later one, and the histories say that it does. */
+function unlinkedHead(ours: Holder, theirs: Holder): Link | undefined {
+  const [behind, ahead] = [ours, theirs].sort((a, b) => a.origin.replicaSeq - b.origin.replicaSeq);
+  const { replicaSeq } = behind.origin;
+  const linksAhead = (at: number) => linksAt(ahead.db, ahead.origin.id, at);
+  if (replicaSeq === 0 || replicaSeq === ahead.origin.replicaSeq || linksAhead(replicaSeq).length > 0) return undefined;
+  const isBranch = (link: Link) =>
+    linksAhead(link.replicaSeq).some(({ hash, aside }) => (hash === link.hash) === Boolean(aside));
+  if (!hasAllLinks(ahead.db) || chainOf(behind.db, behind.origin.id).some(isBranch)) return undefined;
+  return seemsOneChain(behind, ahead) ? headOf(behind.origin) : undefined;
+}
+
 export function reachOf(db: Connection, origin: Origin, other: Connection): Reach {
   const theirs = findOrigin(other, origin.replica);
   const chain = chainOf(db, origin.id);
   if (chain[0]?.replicaSeq !== origin.replicaSeq) chain.unshift(headOf(origin));
-  const told = chain.find((link) => linkIn(other, theirs, link)) ?? START;
-  const shared = chain.find((link) => linkIn(other, theirs, link)?.aside === 0) ?? START;
+  const unlinked = theirs && unlinkedHead({ db, origin }, { db: other, origin: theirs });
+  const told = unlinked ?? chain.find((link) => linkIn(other, theirs, link)) ?? START;
+  const shared = unlinked ?? chain.find((link) => linkIn(other, theirs, link)?.aside === 0) ?? START;
   const unknown = chain.filter(({ replicaSeq }) => replicaSeq > told.replicaSeq);
   const theirSeq = theirs?.replicaSeq ?? 0;
   const isHeld = shared.replicaSeq === origin.replicaSeq;
@@ -76,12 +90,14 @@ export function reachOf(db: Connection, origin: Origin, other: Connection): Reac
   const rest = isHeld ? 'held' : unknown.length === 0 ? 'told' : isAhead ? 'lost' : 'doubtful';
   const isTaken = ({ replicaSeq }: Link) =>
     replicaSeq >= theirSeq || linksAt(other, (theirs as Origin).id, replicaSeq).some(({ aside }) => !aside);
+  const isShort = unknown.length < origin.replicaSeq - told.replicaSeq && unknown.at(-1)?.seq !== UNLINKED;
+  const seemsForgotten = isShort || unknown.some(({ seq }) => seq === 0);
   return {
     shared,
     told,
     unknown,
     rest,
-    forgotten: unknown.length < origin.replicaSeq - told.replicaSeq || unknown.some(({ seq }) => seq === 0),
+    forgotten: seemsForgotten && !(unlinked && remembersFrom({ db, origin }, unlinked.clock)),
     certain: unknown.some(isTaken),
   };
 }

@@ -4,7 +4,7 @@
  */
 import { type CellWrite, cellsOf, type History, type Stamp } from '../apply/history.ts';
 import { findOrigin, type Origin, saveOrigin } from '../apply/ledger.ts';
-import { addLink } from '../apply/links.ts';
+import { addLink, linkHeads } from '../apply/links.ts';
 import type { Step } from '../apply/plan.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { type Gap, markGaps } from './gaps.ts';
@@ -46,6 +46,8 @@ export function recordRecovery(
   });
   for (const [position, replicaSeq, hash, localSeq, clock, aside] of links)
     addLink(db, ids[position], { replicaSeq, hash, localSeq, clock, seq: stamp.seq, aside });
+  // A recovery of release 0.1.0 names none.
+  linkHeads(db);
   markGaps(history, gaps, stamp.seq);
   const byIndex = new Map(writes);
   for (const { index, name, table, after } of steps) {

@@ -1,5 +1,6 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
+import { forgetUnlinked } from '../apply/links.ts';
 import { lastLogId } from '../capture/log.ts';
 import { withScratch } from '../checkpoint/scratch.ts';
 import type { Engine } from '../replica/engine.ts';
@@ -17,8 +18,9 @@ export function withCopy<T>(engine: Engine, options: CallOptions, work: (copy: M
       const db = openMirrorFile(engine, path);
       try {
         // The copy and the file would each seal a write that slipped in, and might not agree on its id.
-        if (lastLogId(db) === 0n && !readState(db).migrating)
-          return await work(new Mirror(engine, db, engine.member, folder, options));
+        if (lastLogId(db) !== 0n || readState(db).migrating) continue;
+        if (engine.member.horizon > 0) forgetUnlinked(db);
+        return await work(new Mirror(engine, db, engine.member, folder, options));
       } finally {
         db.close();
       }
