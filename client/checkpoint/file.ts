@@ -3,6 +3,7 @@
  * the synced columns of each table, and the stream's bookkeeping is under its usual names. Local data never enters it.
  */
 import { DOUBTED } from '../conflicts/table.ts';
+import { GAP_MARK } from '../reconcile/gaps.ts';
 import { requireFormat } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
 import type { Table } from '../schema/table.ts';
@@ -15,12 +16,16 @@ export interface About {
   clock: number;
 }
 
-/** The format of a checkpoint whose history has a `doubtMark`. A reader that passed over those would miss conflicts. */
+/**
+ * The format of a checkpoint whose history has a `doubtMark` or a gap. A reader that passed over those would miss
+ * conflicts, or drop the values that it alone holds.
+ */
 const DOUBTING_FORMAT = 2;
 
 /** The lowest format that says all that is in the file. */
 export function formatOf(file: Connection): number {
-  return file.get(`SELECT 1 FROM main._tidemark_history WHERE mark GLOB '${DOUBTED}*'`) ? DOUBTING_FORMAT : 1;
+  const has = (prefix: string) => file.get(`SELECT 1 FROM main._tidemark_history WHERE mark GLOB '${prefix}*'`);
+  return has(DOUBTED) || has(GAP_MARK) ? DOUBTING_FORMAT : 1;
 }
 
 export function requireCheckpointFormat(format: number): void {

@@ -7,7 +7,7 @@ import { hasPlace, isWhole, place, placementOf } from './place.ts';
 import type { Cells, Change, Rare, Transaction } from './transaction.ts';
 
 const VERSION = 1;
-/** A migration can ask for this one. See its `format`. */
+/** A migration can ask for this one. See its `format`. So does a recovery with gaps, which a reader must fill. */
 const NEWEST_VERSION = 2;
 
 const Flag = { before: 1, after: 2, assigned: 4, own: 8 } as const;
@@ -61,7 +61,7 @@ export function encodeBody({ replica, layout, transactions }: Body): Uint8Array 
     return head;
   });
   return encode([
-    transactions[0]?.migration?.format ?? VERSION,
+    transactions[0]?.recovery?.gaps?.length ? NEWEST_VERSION : (transactions[0]?.migration?.format ?? VERSION),
     replica,
     heads,
     packChanges(

@@ -1,5 +1,9 @@
 // Release 0.1.0 keeps no links, and passes over the table if the file has one.
+import { decode } from '@msgpack/msgpack';
 import { expect, test } from 'vitest';
+import { formatOf } from '../../client/checkpoint/file.ts';
+import { encodeBody } from '../../client/seal/codec.ts';
+import { Connection } from '../../client/sqlite/connection.ts';
 import { converge } from '../support/cluster.ts';
 import { expectSettled, sell, useShop } from './shop.ts';
 
@@ -50,4 +54,37 @@ test('links that the earlier release has left behind count for nothing', async (
   shop.relay.restore();
   await shop.reseed(a);
   await expectSettled([b, a], ['old 1', 'old 2', 'lost']);
+});
+
+test('a checkpoint with gaps has format 2, since release 0.1.0 would drop the values that it alone holds there', async () => {
+  const [a, b] = await shop.open();
+  const formatAfterReseed = async () => {
+    await shop.reseed(a);
+    const db = new Connection(a.db, a.path);
+    const format = formatOf(db);
+    db.close();
+    return format;
+  };
+  expect(await formatAfterReseed()).toBe(1);
+  await b.sync();
+  await b.store.migrate(() => b.exec('ALTER TABLE sale ADD size INT'));
+  for (const peer of [b, a]) await peer.sync();
+  expect(await formatAfterReseed()).toBe(2);
+});
+
+test.each([
+  [1, []],
+  [2, [['layout', 'sale', 'size']]],
+])('a recovery has version %i with the gaps %j', (version, gaps) => {
+  const recovery = { origins: [], writes: [], gaps };
+  const transaction = {
+    localSeq: 1,
+    tag: 0,
+    trail: new Uint8Array(6),
+    follows: [],
+    revives: [],
+    changes: [],
+    recovery,
+  };
+  expect(decode(encodeBody({ replica: 'a', layout: 'layout', transactions: [transaction] }))[0]).toBe(version);
 });
