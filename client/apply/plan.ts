@@ -269,7 +269,9 @@ export class Plan {
       const wins = !racing || isLater(change.clock, replica, clock, replicaOf(origin));
       if (wins) {
         after[column] = value;
-        won.push(column);
+        // No concurrent write can meet the insert of a row that SQLite numbered.
+        const isApplications = clock > 0 && !isBackfill(clock) && (writes.length > 0 || !history?.birth);
+        if (!(change.derived && isApplications)) won.push(column);
       }
       if (!racing || same(value, current[column])) return;
       const id = `${wins} ${origin}`;

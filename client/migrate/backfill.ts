@@ -161,11 +161,13 @@ class Backfill implements Numbering {
     const { table, before, after, assigned } = change;
     if (!hasPlace(change) || this.#doubted.hasTable(table.name)) return change;
     // If it may be another program's write, it must not give way to a concurrent one in silence.
-    if (!assigned && within(this.#unsure, change).some((unsure) => within(this.#old, unsure).length > 0)) {
+    const isUnsure = !assigned && within(this.#unsure, change).some((unsure) => within(this.#old, unsure).length > 0);
+    if (isUnsure) {
       const mark = doubtMark(this.#arrival.origin, table, this.resolve(table, (before ?? after) as Cells));
       this.#session.rebase.history.touch(mark, { ...this.#arrival, contested: false });
     }
-    return { ...change, clock: backfillClock(generationOf(this.#migration.to.journal)) };
+    const { to, format } = this.#migration;
+    return { ...change, clock: backfillClock(generationOf(to.journal)), derived: !!format && !isUnsure };
   }
 
   /** What counts of a change although its migration is void. */

@@ -55,6 +55,8 @@ export interface Change {
   stray?: Change;
   /** Only on its author: what the row held before. */
   old?: Cells | null;
+  /** Set while a backfill is applied: its values are made of the row's, so the application's writes stay the latest. */
+  derived?: boolean;
 }
 
 /** What few transactions have. */

@@ -1,5 +1,5 @@
 // Replicas that migrate at different times.
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { decodeBody } from '../../client/seal/codec.ts';
 import { Author } from '../support/author.ts';
 import { converge, later } from '../support/cluster.ts';
@@ -341,4 +341,35 @@ test('a restored file that migrated while its clock was ahead sends the migratio
   await upto(a, 2);
   await cluster.settle([a, b]);
   expect(a.rows('SELECT hits FROM note').flat()).toEqual([110, 110, 100]);
+});
+
+describe('a backfill does not hide the write that it worked on from a concurrent one', () => {
+  const WORDS = "CREATE TABLE word(k TEXT PRIMARY KEY, v TEXT); INSERT INTO word VALUES ('old', 'start')";
+  const UPPER = 'UPDATE word SET v = upper(v)';
+  const edit = (v) => `UPDATE word SET v = '${v}'`;
+  const insert = (v) => `INSERT INTO word VALUES ('new', '${v}')`;
+
+  test.each([
+    ['an edit', edit('theirs'), edit('ours'), ['OURS'], ['theirs']],
+    ['a delete', 'DELETE FROM word', edit('ours'), ['OURS'], [undefined]],
+    ['an insert of the same key', insert('theirs'), insert('ours'), ['OURS', 'START'], ['theirs']],
+  ])('%s', async (_, theirs, ours, values, losses) => {
+    const [a, b] = await cluster.start(WORDS);
+    b.exec(theirs);
+    await later();
+    a.exec(ours);
+    for (const peer of [a, b]) await migrate(peer, UPPER);
+    await cluster.settle([a, b]);
+    expect([a.rows('SELECT v FROM word ORDER BY k').flat(), lost(a).map((row) => row?.v)]).toEqual([values, losses]);
+  });
+
+  test('an edit that had seen it stands with no conflict', async () => {
+    const [a, b] = await cluster.start(WORDS);
+    a.exec(edit('ours'));
+    for (const peer of [a, b]) await peer.sync();
+    b.exec(edit('theirs'));
+    for (const peer of [a, b]) await migrate(peer, UPPER);
+    await cluster.settle([a, b]);
+    expect([a.rows('SELECT v FROM word'), lost(a)]).toEqual([[['THEIRS']], []]);
+  });
 });
