@@ -209,8 +209,9 @@ class Redo {
     const number = numberIn(value);
     if (number === undefined) return undefined;
     // A transaction's numbers are those that its author saw. A lost value's are those of the conflict's own segment.
+    // A recovery can name a row that was gone before its basis.
     return this.#find(table, number, ({ bornSeq, diedSeq }) =>
-      kind === 'set-aside' ? diedSeq > basis : diedSeq > 0 && bornSeq >= seq,
+      kind === 'set-aside' ? diedSeq > basis || bornSeq > seq : diedSeq > 0 && bornSeq >= seq,
     );
   }
 

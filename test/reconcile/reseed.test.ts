@@ -256,3 +256,19 @@ test('a sale that the stream set aside before its author heard of that does not 
   await converge([b, a]);
   expect([a.rows('SELECT qty FROM stock'), a.store.conflicts().length]).toEqual([[[99]], 1]);
 });
+
+test('a retry keeps a recovered child from a row that has since taken the number of its deleted parent', async () => {
+  const [a, b] = await shop.open();
+  a.exec("INSERT INTO sale(who) VALUES ('gone')");
+  await converge([a, b]);
+  shop.relay.restore();
+  a.exec('DELETE FROM sale');
+  b.exec("INSERT INTO line VALUES (1, 'gone')");
+  await shop.reseed(a);
+  await converge([b, a]);
+  a.exec("INSERT INTO sale(who) VALUES ('stranger')");
+  await converge([a, b]);
+  const [{ id }] = a.store.conflicts();
+  await expect(a.store.retry(id)).rejects.toMatchObject({ kind: 'conflict' });
+  expect([a.rows('SELECT id FROM sale'), a.rows('SELECT * FROM line')]).toEqual([[[1]], []]);
+});
