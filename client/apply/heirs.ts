@@ -15,6 +15,11 @@ export function heirMark(replica: string): string {
   return `h${replica}`;
 }
 
+/** The segment in which an heir has sent the transaction of this trail leaves this mark. */
+export function repeatMark(trail: Uint8Array): string {
+  return `i${hash('sha256', trail, 'base64').slice(0, 16)}`;
+}
+
 /** For a transaction of an heir, or of a replica that has one. */
 export function judgeRepeat(
   db: Connection,
@@ -22,7 +27,7 @@ export function judgeRepeat(
   { trail, inherits }: Transaction,
   { seq, origin }: { seq: number; origin: number },
 ): Refusal | undefined {
-  const marks = [`i${hash('sha256', trail, 'base64').slice(0, 16)}`, `j${trailStart(trail)}`];
+  const marks = [repeatMark(trail), `j${trailStart(trail)}`];
   if (history.get(marks[0])) return SETTLED_ALREADY;
   const overtaken = inherits && (findOrigin(db, inherits[0])?.stagedUpto ?? 0) > inherits[1];
   if (overtaken || history.get(marks[1])) return new Refusal('A copy of its file may have sent some of it already.');

@@ -31,6 +31,7 @@ import { followerMark, type Pending, type Pendings, type Rewind, runMark } from 
 import type { Setting, Step } from './plan.ts';
 import { Refusal } from './refusal.ts';
 import { addRenumbering } from './renumberings.ts';
+import { Repeats } from './repeats.ts';
 import { strayLosses } from './strays.ts';
 import type { Writer } from './writer.ts';
 
@@ -71,6 +72,7 @@ export class Rebase {
   #firstRewound = Infinity;
   #lastRewound = 0;
   readonly #heirs = new Map<string, boolean>();
+  readonly #repeats: Repeats;
 
   constructor(context: RebaseContext) {
     this.history = new History(context.db);
@@ -78,6 +80,7 @@ export class Rebase {
     this.#db = context.db;
     this.#writer = context.writer;
     this.#pendings = context.pendings;
+    this.#repeats = new Repeats(context.db, context.writer);
   }
 
   /** One of this replica's own transactions has been sequenced. */
@@ -93,7 +96,9 @@ export class Rebase {
       this.#pendings.release(pending);
       // It is applied right here, so its own rewind is no debt.
       this.owed = Math.max(1, this.owed - transaction.changes.length + (pending.kept?.size ?? 0) - 1);
-      this.#land(pending, transaction, this.apply(transaction, arrival).steps);
+      const { steps, refusal } = this.apply(transaction, arrival);
+      const landed = refusal === SETTLED_ALREADY ? this.#repeats.firstRowsOf(this.history, transaction) : steps;
+      this.#land(pending, transaction, landed);
     }
     this.#pendings.remove(pending);
   }

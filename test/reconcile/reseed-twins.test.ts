@@ -1,7 +1,7 @@
 // A file and its copy have both sent under one replica id, one before the relay's loss and one after.
 import { expect, test } from 'vitest';
 import { converge, later } from '../support/cluster.ts';
-import { backUp, expectSettled, restore, sell, useShop } from './shop.ts';
+import { backUp, expectSettled, restore, seal, sell, useShop } from './shop.ts';
 
 const shop = useShop();
 const stock = (peer, item) => peer.exec(`INSERT INTO stock VALUES ('${item}', 0, NULL)`);
@@ -107,4 +107,28 @@ test('a replica that returns from below the horizon notices that the relay has l
   await converge([b, a]);
   expect(a.rows('SELECT who FROM sale ORDER BY 1').flat()).toEqual(['lost', 'one', 'two']);
   expect(a.rows('SELECT qty FROM stock')).toEqual([[97]]);
+});
+
+test('rows that two copies reissue after a reseed keep their local values in both, and both tell of the move', async () => {
+  const sql = 'CREATE TABLE sale(id INTEGER PRIMARY KEY, who, mine); CREATE TABLE item(k TEXT PRIMARY KEY, mine)';
+  const [a, b] = await shop.start(sql, { local: ['sale.mine', 'item.mine'] });
+  shop.relay.restore();
+  b.exec("INSERT INTO item VALUES ('shared', NULL)");
+  await seal(b);
+  const first = shop.copyOf(b);
+  b.exec("INSERT INTO sale(who) VALUES ('of b')");
+  await later();
+  await first.open();
+  first.exec("INSERT INTO sale(who, mine) VALUES ('one', 1), ('two', 2); INSERT INTO item VALUES ('nut', 3)");
+  const second = shop.copyOf(first);
+  await second.open();
+  await shop.reseed(a);
+  for (const peer of [b, first]) await peer.sync();
+  first.exec("UPDATE sale SET who = 'edited' WHERE who = 'two'");
+  await converge([first, second, b, a], { except: ['sale.mine', 'item.mine'] });
+  for (const peer of [first, second]) {
+    const locals = 'SELECT * FROM (SELECT who, mine FROM sale UNION ALL SELECT * FROM item) WHERE mine ORDER BY 2';
+    expect(peer.rows(locals).flat()).toEqual(['one', 1, 'edited', 2, 'nut', 3]);
+    expect(peer.rows('SELECT who FROM sale WHERE id = ?', peer.store.renumbered('sale', 1))).toEqual([['one']]);
+  }
 });

@@ -1,0 +1,75 @@
+/**
+ * When the stream skips a file's transaction as a repeat, the rows that a copy of the file sent first take the place of
+ * its own. They need its local values, and the application needs their numbers.
+ */
+import { isLoose, numberNamed, rowName, type Table } from '../schema/table.ts';
+import { Birth, type Change, type Transaction, withoutBirths } from '../seal/transaction.ts';
+import type { Connection } from '../sqlite/connection.ts';
+import { type Row, same } from '../sqlite/value.ts';
+import { repeatMark } from './heirs.ts';
+import { cellsOf, type History, type Touch } from './history.ts';
+import type { Step } from './plan.ts';
+import type { Writer } from './writer.ts';
+
+/** A row that SQLite numbered. The values that have been written since its insert are undefined in `inserted`. */
+interface Born {
+  row: Row;
+  inserted: Row;
+}
+
+export class Repeats {
+  readonly #db: Connection;
+  readonly #writer: Writer;
+  /** By a segment and a table, the rows that stand for no repeat yet, in the order of their inserts. */
+  readonly #unclaimed = new Map<string, Born[]>();
+
+  constructor(db: Connection, writer: Writer) {
+    this.#db = db;
+    this.#writer = writer;
+  }
+
+  /** The inserts of a skipped transaction, as the rows that its first sending has made. */
+  firstRowsOf(history: History, { trail, changes }: Transaction): Step[] {
+    const first = history.get(repeatMark(trail));
+    if (!first) return [];
+    return changes.flatMap((change, index) => {
+      const { table, before, assigned } = change;
+      if (before || table.id < 0) return [];
+      const after = assigned ? this.#claim(history, first, change) : keyedRow(history, first, change);
+      return after ? { table, name: rowName(table, after), before: null, after, index } : [];
+    });
+  }
+
+  /** Each copy numbers and stamps the row for itself, so only its values tell which it is. */
+  #claim(history: History, first: Touch, { table, after }: Change): Row | undefined {
+    const name = `${first.seq} ${table.id}`;
+    const rows = this.#unclaimed.get(name) ?? this.#bornIn(history, first, table);
+    this.#unclaimed.set(name, rows);
+    const values = withoutBirths(after ?? []);
+    const fits = ({ inserted }: Born) =>
+      table.columns.every(
+        ({ numbers }, i) =>
+          numbers || values[i] === undefined || inserted[i] === undefined || same(values[i], inserted[i]),
+      );
+    const index = rows.findIndex(fits);
+    return index < 0 ? undefined : rows.splice(index, 1)[0].row;
+  }
+
+  #bornIn(history: History, { seq, origin }: Touch, table: Table): Born[] {
+    const sql = `SELECT mark FROM _tidemark_history WHERE mark > ? AND mark < ? AND birth AND bornSeq = ? AND bornOrigin = ?
+      ORDER BY bornClock`;
+    return this.#db.all<{ mark: string }>(sql, [`${table.id}:`, `${table.id};`, seq, origin]).flatMap(({ mark }) => {
+      const row = this.#writer.rows(table).read(table.columns.map(() => numberNamed(mark)));
+      const written = new Set(cellsOf(history.get(mark)).map(([column]) => column));
+      return row
+        ? { row, inserted: row.map((value, i) => (written.has(table.columns[i].name) ? undefined : value)) }
+        : [];
+    });
+  }
+}
+
+function keyedRow(history: History, first: Touch, { table, after }: Change): Row | undefined {
+  if (!after || table.key.some((i) => after[i] instanceof Birth)) return undefined;
+  const row = withoutBirths(after);
+  return !isLoose(table, row) && history.get(rowName(table, row))?.bornSeq === first.seq ? row : undefined;
+}
