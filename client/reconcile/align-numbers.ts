@@ -15,6 +15,7 @@ import { isNumbered, numberName, numberNamed, type Table } from '../schema/table
 import { isBackfill } from '../seal/clock.ts';
 import { exactText, highestOf, type Row } from '../sqlite/value.ts';
 import { ViewReader, viewOf } from './diff.ts';
+import { lookalikesIn } from './lookalikes.ts';
 import { Moves } from './moves.ts';
 import { isReal, Side } from './side.ts';
 
@@ -84,6 +85,12 @@ class Numbering {
     return this.#session.writer.rows(this.#table).read(this.#table.columns.map(() => number));
   }
 
+  /** Finds this side's rows whose inserts it has forgotten, by the values that `other` has for them. */
+  lookalikesOf(other: Numbering, admits: (number: bigint) => boolean): (number: bigint) => bigint | undefined {
+    const find = lookalikesIn(this.side.db, this.#table, other.#table, (number, birth) => !birth && admits(number));
+    return (number) => find(other.read(number));
+  }
+
   get top(): bigint {
     return highestOf(this.side.history.top(this.#table), [this.#session.writer.rows(this.#table).highest()]);
   }
@@ -99,6 +106,21 @@ function movesOf(ours: Numbering, theirs: Numbering): Map<bigint, bigint> {
     if (match !== undefined) known.set(number, match);
   }
   const taken = new Set(known.values());
+  const forgotten = mine.filter((number) => {
+    const birth = ours.birthOf(number);
+    return theirs.side.forgetful && !known.has(number) && isReal(birth) && !ours.side.isNew(birth);
+  });
+  if (forgotten.length > 0) {
+    const recent = new Set(mine);
+    // A row that is older than the file's history has one number on both sides.
+    const find = theirs.lookalikesOf(ours, (number) => recent.has(number) || !ours.read(number));
+    for (const number of forgotten) {
+      const match = find(number);
+      if (match === undefined || taken.has(match)) continue;
+      known.set(number, match);
+      taken.add(match);
+    }
+  }
   const isStranger = (number: bigint) => {
     if (known.has(number) || !ours.read(number) || !theirs.read(number)) return false;
     if (taken.has(number)) return true;

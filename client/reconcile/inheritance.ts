@@ -100,7 +100,7 @@ export class Inheritance {
           // The record of its number may have been pruned since.
           else if (basis < mirror.member.horizon) this.#numbers.set(name, null);
         }
-        if (!recovered) for (const row of sentRows(session, pending)) sent.push(row);
+        if (!recovered) for (const row of sentRows(session, pending, basis < mirror.member.horizon)) sent.push(row);
         continue;
       }
       const [twin] = evidence.twin.sentOf(transaction);
@@ -137,7 +137,7 @@ export class Inheritance {
       forgotten.map(({ transaction }) => transaction),
     );
     this.moves = evidence.recovered?.moves ?? new Moves();
-    for (const name of this.moves.addLanded(mirror, state.replica, sent)) this.unsentRows.delete(name);
+    for (const name of this.moves.addLanded(mirror, state.replica, sent, session)) this.unsentRows.delete(name);
   }
 
   /** Redoes, in `session`, what the stream lacks. */

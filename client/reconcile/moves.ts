@@ -9,6 +9,7 @@ import { isLoose, numberName, type Table } from '../schema/table.ts';
 import { Birth, type Cells, type Form, numberIn } from '../seal/transaction.ts';
 import { foldCase, type Row } from '../sqlite/value.ts';
 import { ViewReader, viewOf } from './diff.ts';
+import { lookalikesIn } from './lookalikes.ts';
 import type { Mirror } from './mirror.ts';
 
 /** A row that SQLite numbered: its number in the file, and the birth under which it was sent. */
@@ -17,16 +18,21 @@ export interface SentRow {
   number: bigint;
   localSeq: number;
   written: bigint;
+  /** Its values as inserted, if the stream may have forgotten where it went. */
+  inserted?: Row;
 }
 
-export function sentRows({ pendings }: Session, pending: Pending): SentRow[] {
+export function sentRows({ pendings }: Session, pending: Pending, forgotten = false): SentRow[] {
   const { transaction } = pendings.transactionOf(pending);
   const { localSeq } = transaction;
-  return numberedIn(transaction, pendings.stepsOf(pending)).map(({ table, number, written }) => ({
+  const steps = pendings.stepsOf(pending);
+  const rows = new Map(forgotten ? steps.map(({ index, after }) => [index, after as Row]) : []);
+  return numberedIn(transaction, steps).map(({ table, number, written, index }) => ({
     table,
     number,
     localSeq,
     written,
+    inserted: rows.get(index),
   }));
 }
 
@@ -50,20 +56,38 @@ export class Moves {
   }
 
   /** Takes in where the rows that `replica` sent have landed in a scratch file. Returns the names of those that are there. */
-  addLanded({ db, replica: { schema } }: Mirror, replica: string, rows: SentRow[]): Set<string> {
+  addLanded({ db, replica: { schema } }: Mirror, replica: string, rows: SentRow[], file?: Session): Set<string> {
     const [history, origin] = [new History(db), findOrigin(db, replica)?.id ?? -1];
     const found = new Set<string>();
     for (const [held, some] of Map.groupBy(rows, ({ table }) => table)) {
       const table = schema.byName.get(foldCase(held.name));
       if (!table) continue;
       const landed = new Map<bigint, bigint>();
-      for (const { number, localSeq, written } of some) {
+      const missing: SentRow[] = [];
+      for (const row of some) {
+        const { number, localSeq, written } = row;
         const final = history.finalNumber(origin, localSeq, table, written)?.number ?? written;
         const born = history.get(numberName(table, final));
-        if (born?.birth !== localSeq || born.bornOrigin !== origin) continue;
-        landed.set(number, final);
-        found.add(numberName(held, number));
+        if (born?.birth === localSeq && born.bornOrigin === origin) landed.set(number, final);
+        else if (row.inserted) missing.push(row);
       }
+      if (file && missing.length > 0) {
+        const [top, taken] = [file.rebase.history.top(held), new Set(landed.values())];
+        const asked = new Set(missing.map(({ written }) => written));
+        const find = lookalikesIn(
+          db,
+          table,
+          held,
+          (number, birth, bornOrigin) => (number > top || asked.has(number)) && (!birth || bornOrigin === origin),
+        );
+        for (const { number, inserted } of missing) {
+          const final = find(file.writer.rows(held).read(inserted as Row)) ?? find(inserted);
+          if (final === undefined || taken.has(final)) continue;
+          taken.add(final);
+          landed.set(number, final);
+        }
+      }
+      for (const number of landed.keys()) found.add(numberName(held, number));
       this.add(held, landed);
     }
     return found;

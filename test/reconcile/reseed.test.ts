@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { join } from '../../client/index.ts';
+import { Network } from '../simulator/network.ts';
 import { Author } from '../support/author.ts';
 import { converge, later } from '../support/cluster.ts';
 import { expectSettled, refund, seal, sell, useShop } from './shop.ts';
@@ -271,4 +272,26 @@ test('a retry keeps a recovered child from a row that has since taken the number
   const [{ id }] = a.store.conflicts();
   await expect(a.store.retry(id)).rejects.toMatchObject({ kind: 'conflict' });
   expect([a.rows('SELECT id FROM sale'), a.rows('SELECT * FROM line')]).toEqual([[[1]], []]);
+});
+
+test.each([false, true])('a row that moved below the horizon is found by its values; reseeded: %s', async (reseeds) => {
+  const [a] = await shop.start('CREATE TABLE sale(id INTEGER PRIMARY KEY, who, mine)', {
+    size: 1,
+    local: ['sale.mine'],
+  });
+  const network = new Network(shop.relay);
+  const b = await shop.join(a, shop.peer({ fetch: network.fetch }));
+  a.exec("INSERT INTO sale(who) VALUES ('a')");
+  await a.sync();
+  b.exec("INSERT INTO sale(who, mine) VALUES ('b', 'kept')");
+  network.faults = { append: 'unanswered', pages: 0 };
+  await b.store.sync();
+  network.faults = {};
+  await a.sync();
+  expect([a, b].map((peer) => peer.rows("SELECT id FROM sale WHERE who = 'b'"))).toEqual([[[2]], [[1]]]);
+  await shop.compact(a);
+  if (reseeds) await shop.reseed(a);
+  await b.sync();
+  expect(b.rows('SELECT * FROM sale').flat()).toEqual([1, 'a', null, 2, 'b', 'kept']);
+  expect(b.store.renumbered('sale', 1)).toBe(2);
 });

@@ -11,8 +11,6 @@ export class LastingDevice extends Device {
   /** True if it joined during the run, so that a relay can lose that. */
   isLate = false;
   backup;
-  /** Its cursor when it was last checked. */
-  checkedSeq = 0;
   #world;
 
   constructor(world, index) {
@@ -74,7 +72,6 @@ export class LastingDevice extends Device {
 
   async startFrom(bytes) {
     writeFileSync(this.path, bytes);
-    this.checkedSeq = 0;
     await this.start();
   }
 }

@@ -3,24 +3,21 @@ import { dump } from '../../support/cluster.ts';
 import { checkBalances, checkConstraints, checkSearch, linesOfAll } from '../invariants.ts';
 
 /** Holds whenever the engine has written. */
-export function checkStep({ schema, journal, hasJoinedWithData, horizon }, device) {
+export function checkStep({ schema, journal, hasJoinedWithData }, device) {
   const before = device.rows;
   const rows = device.look();
   // A file that joins with data takes a row of the store for its own row of that number.
   assert.deepEqual(hasJoinedWithData ? [] : journal.strays(rows), [], 'a child has moved to another parent');
   checkConstraints(schema, device);
   // A restored file learns only from the echo that its heir has sent the same writes.
-  const { unsent: mayRepeat, seq } = device.position();
-  // The stream forgets at the horizon which number a row got.
-  const wasAway = device.checkedSeq < horizon;
-  device.checkedSeq = seq;
+  const mayRepeat = device.position().unsent;
   for (const { name, assigned } of schema.all.filter(({ columns }) => columns.includes('tag'))) {
     const tagged = rows[name].filter(({ tag }) => tag && !journal.settledTokens.has(tag));
     // Only under a key that SQLite assigns is a row one insert for life: others merge by column, and change their keys.
     if (!assigned) continue;
     for (const { id, tag, note, mine } of tagged) {
       const was = before[name].find((row) => row.tag === tag);
-      if (was && !mayRepeat && !wasAway) checkMove(device, name, was, { id, mine });
+      if (was && !mayRepeat) checkMove(device, name, was, { id, mine });
       assert(mayRepeat || tagged.filter((row) => row.tag === tag).length === 1, `the insert ${tag} counts twice`);
       assert(!note || note.startsWith(`${tag}/`), `the edit ${note} has landed on the row ${tag}`);
     }
