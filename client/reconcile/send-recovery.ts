@@ -4,7 +4,7 @@ import { addToTotal, amountOf } from '../apply/counter.ts';
 import { heirMark } from '../apply/heirs.ts';
 import type { CellWrite } from '../apply/history.ts';
 import type { Origin } from '../apply/ledger.ts';
-import { isKnownConflict, lostChanges, openConflict, openConflictIds, openConflicts } from '../conflicts/table.ts';
+import { type ConflictRow, isKnownConflict, lostChanges, openConflict, openConflicts } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { numberName, rowName } from '../schema/table.ts';
 import type { Sealable } from '../seal/sealer.ts';
@@ -61,7 +61,7 @@ export function sealRecovery(stream: Session, copy: Mirror, blanks: Blanks, move
     );
   for (const { change, doubt } of doubts) if (doubt !== 'split') setAside([withBirths(change, born)], REASONS[doubt]);
   const { names } = copy.replica.write((session) => session);
-  for (const conflict of openConflicts(copy.db).filter(({ id }) => isNewConflict(forks, id))) {
+  for (const conflict of openConflicts(copy.db).filter((one) => isNewConflict(forks, one))) {
     const move = ({ table }: Change, cells: Cells | null) => cells && moves.cells(table, cells);
     const lost = lostChanges(copy.db, conflict, names);
     setAside(
@@ -143,7 +143,14 @@ function placeOf({ ours }: Forks, id: string) {
   return origin && { reach: ours.reach(origin), localSeq: Number(localSeq) };
 }
 
-function isNewConflict(forks: Forks, id: string): boolean {
+/** A race's conflict has the id of the later transaction, which the other fork can hold without the write that lost. */
+function loserOf({ clock, origin }: ConflictRow): CellWrite {
+  return ['', clock, origin, 0];
+}
+
+function isNewConflict(forks: Forks, conflict: ConflictRow): boolean {
+  const { id, kind } = conflict;
+  if (kind !== 'set-aside' && ['lost', 'doubtful'].includes(forks.ours.standing(loserOf(conflict)))) return true;
   const place = placeOf(forks, id);
   return place ? place.localSeq > place.reach.told.localSeq : !isKnownConflict(forks.theirs.db, id);
 }
@@ -151,12 +158,15 @@ function isNewConflict(forks: Forks, id: string): boolean {
 /** The stream's open conflicts that the file has seen settled. On two branches, one id names two transactions. */
 function settledBy(forks: Forks): string[] {
   const { ours, theirs } = forks;
-  return openConflictIds(theirs.db).filter((id) => {
-    const place = placeOf(forks, id);
-    return (
-      isKnownConflict(ours.db, id) &&
-      !openConflict(ours.db, id) &&
-      (!place || place.localSeq <= place.reach.shared.localSeq)
-    );
-  });
+  const shared = openConflicts(theirs.db).filter((one) => one.kind === 'set-aside' || !theirs.isNew(loserOf(one)));
+  return shared
+    .map(({ id }) => id)
+    .filter((id) => {
+      const place = placeOf(forks, id);
+      return (
+        isKnownConflict(ours.db, id) &&
+        !openConflict(ours.db, id) &&
+        (!place || place.localSeq <= place.reach.shared.localSeq)
+      );
+    });
 }

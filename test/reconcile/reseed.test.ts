@@ -295,3 +295,24 @@ test.each([false, true])('a row that moved below the horizon is found by its val
   expect(b.rows('SELECT * FROM sale').flat()).toEqual([1, 'a', null, 2, 'b', 'kept']);
   expect(b.store.renumbered('sale', 1)).toBe(2);
 });
+
+test('a lost write stays a conflict if the write that beat it reached the new stream alone', async () => {
+  const [a, c] = await shop.open();
+  const network = new Network(shop.relay);
+  const b = await shop.join(a, shop.peer({ fetch: network.fetch }));
+  await converge([a, b, c]);
+  const backup = shop.relay.backup();
+  c.exec("UPDATE stock SET label = 'of c'");
+  await c.sync();
+  await later();
+  b.exec("UPDATE stock SET label = 'of b'");
+  network.faults = { append: 'unanswered', pages: 0 };
+  await b.store.sync();
+  network.faults = {};
+  await c.sync();
+  expect(c.store.conflicts()).toHaveLength(1);
+  shop.relay.restore(backup);
+  for (const peer of [b, a]) await peer.sync();
+  await shop.reseed(a);
+  await expectSettled([c, b, a], [], [{ changes: [{ lost: { label: 'of c' } }] }]);
+});
