@@ -89,6 +89,12 @@ export function lastLogId(db: Connection): bigint {
   return (db.row('SELECT max(id) FROM _tidemark_log')?.[0] as bigint | null) ?? 0n;
 }
 
+/** About how many rows the log has, without counting them. */
+export function logLength(db: Connection): number {
+  const first = db.row('SELECT min(id) FROM _tidemark_log')?.[0] as bigint | null;
+  return first === null ? 0 : Number(lastLogId(db) - first) + 1;
+}
+
 export function hasLogged(db: Connection, kind: number): boolean {
   return db.get('SELECT 1 FROM _tidemark_log WHERE kind & 7 = ? LIMIT 1', [kind]) !== undefined;
 }

@@ -1,5 +1,6 @@
 import type { SegmentFields } from '../../protocol/entry.ts';
 import type { Step } from '../apply/plan.ts';
+import { logLength } from '../capture/log.ts';
 import { effectOf } from '../capture/net.ts';
 import type { Names } from '../schema/names.ts';
 import type { Connection } from '../sqlite/connection.ts';
@@ -19,10 +20,10 @@ export const OUTBOX_TABLES = {
 const CACHE_BYTES = 16 << 20;
 const CHANGE_BYTES = 400;
 /**
- * Of that, how much for segments that only wait for their echo. When many in a row outlive their sealing, V8 takes all
- * later rows for long-lived too, and the heap of a large push doubles.
+ * With more than this still in the log, a new segment is not kept for its echo. When many in a row outlive their sealing,
+ * V8 takes all later rows for long-lived too, and the heap of a large push doubles.
  */
-const FRESH_BYTES = 3 << 20;
+const BULK_LOG_ROWS = 4000;
 
 type Fields = Pick<SegmentFields, 'replica' | 'replicaSeq' | 'prevHash' | 'basis' | 'cursor'>;
 
@@ -90,7 +91,8 @@ export class Outbox {
     this.#db.run('INSERT INTO _tidemark_outbox VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)', values);
     // Echoes come oldest first, so a full cache keeps what it has.
     const weight = weightOf(sealed, plaintext, undo);
-    if (this.#cachedBytes + weight <= FRESH_BYTES) this.#remember(fields.replicaSeq, sealed, weight);
+    if (this.#cachedBytes + weight <= CACHE_BYTES && logLength(this.#db) < BULK_LOG_ROWS)
+      this.#remember(fields.replicaSeq, sealed, weight);
     return hash;
   }
 
@@ -160,7 +162,7 @@ export class Outbox {
 
   #remember(replicaSeq: number, sealed: Sealed, bytes: number, passing = false): void {
     // The parts of a large transaction are read in order, and holding on to them would only grow the heap.
-    const room = isPart(sealed.transactions[0]) ? 0 : passing ? FRESH_BYTES : CACHE_BYTES;
+    const room = passing || isPart(sealed.transactions[0]) ? 0 : CACHE_BYTES;
     for (const oldest of this.#cache.keys()) {
       if (this.#cachedBytes + bytes <= room) break;
       this.#forget(oldest);
