@@ -11,7 +11,7 @@ if (Number.parseInt(process.versions.node, 10) < OLDEST_NODE) {
 } else {
   import('./main.ts').then(({ main }) => {
     // On a long job V8 would grow its young generation to 128 MB, and let the old one grow fourfold, all of it garbage.
-    process.getBuiltinModule('node:v8').setFlagsFromString('--semi-space-growth-factor=1 --heap-growing-percent=50');
+    process.getBuiltinModule('node:v8').setFlagsFromString('--semi-space-growth-factor=1 --heap-growing-percent=100');
     return main(process.argv.slice(2));
   });
 }
