@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { TidemarkError } from '../../protocol/errors.ts';
 import { type View, ViewReader, viewOf, withLive } from '../reconcile/diff.ts';
 import type { Mirror } from '../reconcile/mirror.ts';
-import { type Enrolled, readEnrolled } from '../replica/state.ts';
+import { enrolledOf } from '../replica/state.ts';
 import type { Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { resultCode } from '../sqlite/failure.ts';
@@ -47,7 +47,7 @@ function compare({ db, replica }: Mirror): string | undefined {
   if (!about) return 'its form';
   requireCheckpointFormat(about.format);
   const { definition } = JSON.parse(about.json) as Partial<About>;
-  if (definition?.layout !== (readEnrolled(db) as Enrolled).store.layout) return 'its schema';
+  if (definition?.layout !== enrolledOf(db).store.layout) return 'its schema';
   for (const table of replica.schema.tables) {
     const view = viewOf('main', table);
     if (digestOf(db, table, view) !== digestOf(db, table, { ...view, from: `live.t${table.id}` }))

@@ -6,7 +6,7 @@ import { dropStamped } from '../capture/log.ts';
 import type { Effect } from '../capture/net.ts';
 import { LogReader } from '../capture/reader.ts';
 import type { Engine } from '../replica/engine.ts';
-import { type Enrolled, readEnrolled, type State } from '../replica/state.ts';
+import { enrolledOf, type State } from '../replica/state.ts';
 import { Names } from '../schema/names.ts';
 import type { Schema } from '../schema/schema.ts';
 import { isLoose, type Table } from '../schema/table.ts';
@@ -34,7 +34,7 @@ export function sealBystanders(engine: Engine, schema: Schema, state: State): By
     return new Rows(db, now).read(row) !== undefined;
   };
   const reader = new LogReader(db, schema.byId, exists);
-  const { definition, store } = readEnrolled(db) as Enrolled;
+  const { definition, store } = enrolledOf(db);
   const names = new Names(schema, definition, store);
   const outbox = new Outbox(db, names, replicaOptions.packer);
   const pendings = new Pendings(db, names, outbox);

@@ -6,7 +6,7 @@ import { addUnsent, withExpected } from '../reconcile/expected.ts';
 import type { Mirror } from '../reconcile/mirror.ts';
 import type { Engine } from '../replica/engine.ts';
 import { stopCapture } from '../replica/install.ts';
-import { type Enrolled, isUnrecorded, readEnrolled, readState, type State } from '../replica/state.ts';
+import { enrolledOf, isUnrecorded, readState, type State } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
 import { listObjects } from '../schema/objects.ts';
 import { columnIndex } from '../schema/read-table.ts';
@@ -49,7 +49,7 @@ async function recordOutside(engine: Engine, options: CallOptions): Promise<bool
     await withExpected(engine, { ...options, from: readState(db).seq }, (mirror, state, open) => {
       if (!hasUnrecordedChange(engine, state)) return;
       addUnsent(engine, mirror);
-      const { definition } = readEnrolled(db) as Enrolled;
+      const { definition } = enrolledOf(db);
       const schema = narrowed(mirror, definition);
       const recording = { db, state, open, earlier: mirror.db, schema };
       if (state.schema === 'interrupted' && (hasUnrecordedRuns(db) || generationIn(db) === 0)) {
@@ -96,7 +96,7 @@ export function recordFromLog(
 ): boolean {
   if (!hasUnrecordedChange(engine, state)) return true;
   const { db, environment } = engine;
-  const { definition } = readEnrolled(db) as Enrolled;
+  const { definition } = enrolledOf(db);
   const schema = modelOf(environment.connect, definition);
   const isCutShort = state.migrating || state.schema === 'interrupted';
   // A rebuild can copy the capture triggers too, and change values on the way. It shows in the table's statement.
@@ -131,7 +131,7 @@ function holdsAll({ byName }: Schema, { tables }: Schema): boolean {
 function isLogWhole(db: Connection, { tables }: Schema): boolean {
   const objects = listObjects(db);
   const [names, statements] = [new Set(objects.map(({ name }) => name)), new Set(objects.map(({ sql }) => sql))];
-  const { definition } = readEnrolled(db) as Enrolled;
+  const { definition } = enrolledOf(db);
   return (
     tables.every((table) => [...captureTriggers(table).keys()].every((name) => names.has(name))) &&
     definition.objects.every(({ type, name, sql }) => (type === 'table' ? names.has(name) : statements.has(sql)))

@@ -4,7 +4,7 @@ import { removeStandIns } from '../apply/trigger-control.ts';
 import { withLive } from '../reconcile/diff.ts';
 import { startCapture } from '../replica/install.ts';
 import type { Session } from '../replica/session.ts';
-import { type Enrolled, isUnrecorded, readEnrolled, type State, updateEnrolled } from '../replica/state.ts';
+import { enrolledOf, isUnrecorded, type State, updateEnrolled } from '../replica/state.ts';
 import { type Definition, define, renamed } from '../schema/definition.ts';
 import { generationOf, readJournal } from '../schema/journal.ts';
 import { listObjects } from '../schema/objects.ts';
@@ -40,7 +40,7 @@ export function recordChange(recording: Recording): boolean {
 
 function record(recording: Recording): boolean {
   const { db, state, earlier, ordinary } = recording;
-  const { definition: from, store } = readEnrolled(db) as Enrolled;
+  const { definition: from, store } = enrolledOf(db);
   const { renames, local } = findRenames(earlier, from, recording.alterations ?? []);
   const settings = withSettings(
     withSettings(renameSettings(from.settings, renames), { local }),
@@ -86,12 +86,12 @@ function record(recording: Recording): boolean {
 
 /** How far the file's journal has got. */
 export function generationIn(db: Connection): number {
-  return generationOf(readJournal(db, listObjects(db), (readEnrolled(db) as Enrolled).definition.settings));
+  return generationOf(readJournal(db, listObjects(db), enrolledOf(db).definition.settings));
 }
 
 /** True if the tool's journal has moved since a change was last recorded. */
 export function hasUnrecordedRuns(db: Connection): boolean {
-  return generationIn(db) !== generationOf((readEnrolled(db) as Enrolled).definition.journal);
+  return generationIn(db) !== generationOf(enrolledOf(db).definition.journal);
 }
 
 function hasMigration({ pendings }: Session): boolean {

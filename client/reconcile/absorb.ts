@@ -8,7 +8,7 @@ import type { Effect } from '../capture/net.ts';
 import { sealMigration } from '../migrate/joining.ts';
 import type { Engine } from '../replica/engine.ts';
 import { beginReplica, createBookkeeping, uninstall } from '../replica/install.ts';
-import { type Enrolled, readEnrolled, readState } from '../replica/state.ts';
+import { enrolledOf, readEnrolled, readState } from '../replica/state.ts';
 import { type Definition, define } from '../schema/definition.ts';
 import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
 import type { Change } from '../seal/transaction.ts';
@@ -27,7 +27,7 @@ export function absorb(engine: Engine, options: CallOptions & { doubtful: boolea
   const { db } = engine;
   return withMirror(engine, { ...options, from: 'newest' }, async (mirror) => {
     await mirror.follow();
-    const { store } = readEnrolled(mirror.db) as Enrolled;
+    const { store } = enrolledOf(mirror.db);
     refuseOlder(engine, store);
     // The mirror compares committed rows, so missing tables are made first. They are empty, and harm nothing if this fails.
     const locked = <T>(work: () => T) =>

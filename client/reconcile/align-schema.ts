@@ -2,7 +2,7 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { createMissing } from '../checkpoint/restore.ts';
 import type { Engine } from '../replica/engine.ts';
-import { type Enrolled, readEnrolled } from '../replica/state.ts';
+import { enrolledOf, readEnrolled } from '../replica/state.ts';
 import { type Definition, define, withLayout } from '../schema/definition.ts';
 import { generationOf, writeJournal } from '../schema/journal.ts';
 import { requireWritable } from '../schema/probe.ts';
@@ -28,7 +28,7 @@ export function vetSchema(engine: Engine, options: CallOptions): Promise<void> {
     await environment.whenFree(() => {
       db.run('BEGIN IMMEDIATE');
       try {
-        alignSchema(db, (readEnrolled(mirror.db) as Enrolled).store);
+        alignSchema(db, enrolledOf(mirror.db).store);
       } finally {
         if (db.inTransaction) db.run('ROLLBACK');
       }

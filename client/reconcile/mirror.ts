@@ -12,7 +12,7 @@ import type { Engine } from '../replica/engine.ts';
 import { beginReplica } from '../replica/install.ts';
 import { Replica } from '../replica/replica.ts';
 import type { Session } from '../replica/session.ts';
-import { type Enrolled, readEnrolled, readState } from '../replica/state.ts';
+import { enrolledOf, readState } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Member, VerifiedEntry } from '../stream/index.ts';
@@ -55,7 +55,7 @@ export class Mirror {
 
   /** The store's definition, at the cursor. */
   get store(): Definition {
-    return (readEnrolled(this.db) as Enrolled).store;
+    return enrolledOf(this.db).store;
   }
 
   /** Applies the stream up to `uptoSeq`, or to its head. `observe` sees each entry first. */

@@ -9,7 +9,7 @@ import { findOrigin, listOrigins, type Origin } from '../apply/ledger.ts';
 import { judgeMigration } from '../migrate/migration.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
-import { type Enrolled, membershipOf, readEnrolled, readState } from '../replica/state.ts';
+import { enrolledOf, membershipOf, readState } from '../replica/state.ts';
 import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
 import type { Member } from '../stream/index.ts';
 import type { CallOptions } from '../sync/link.ts';
@@ -50,8 +50,8 @@ export async function reconcile(engine: Engine, options: ReconcileOptions): Prom
     }
     await settleOn(engine, mirror, { replica, twin, compacted }, options);
     // Joiners get the new schema from a checkpoint, so the first to migrate leaves one.
-    const { store } = readEnrolled(mirror.db) as Enrolled;
-    if (mirror.reshaper.used && store.layout === (readEnrolled(engine.db) as Enrolled).definition.layout)
+    const { store } = enrolledOf(mirror.db);
+    if (mirror.reshaper.used && store.layout === enrolledOf(engine.db).definition.layout)
       await mirror.publish().catch(engine.ignoreRefusal);
   });
 }
@@ -97,7 +97,7 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
   }
   const inheritance = new Inheritance(session, mirror, evidence);
   const { unsent, origin, intact, deliveredUpto, moves, unsentRows } = inheritance;
-  const { store } = readEnrolled(mirror.db) as Enrolled;
+  const { store } = enrolledOf(mirror.db);
 
   const keeps = intact && !heir && !reseeded && unsent.every(({ basis }) => basis >= mirror.member.horizon);
   if (keeps && unsent.some(({ transaction, layout }) => transaction.migration || layout !== definition.layout)) {

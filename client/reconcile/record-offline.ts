@@ -8,7 +8,7 @@ import { sealBystanders } from '../migrate/bystanders.ts';
 import { recordFromLog } from '../migrate/outside.ts';
 import { generationIn, hasUnrecordedRuns, recordChange } from '../migrate/record.ts';
 import type { Engine } from '../replica/engine.ts';
-import { type Enrolled, readEnrolled } from '../replica/state.ts';
+import { enrolledOf } from '../replica/state.ts';
 import { listObjects } from '../schema/objects.ts';
 import { readSchema } from '../schema/schema.ts';
 import type { Table } from '../schema/table.ts';
@@ -21,7 +21,7 @@ export async function recordOffline(engine: Engine, options: CallOptions): Promi
   await withScratch(db.path, (folder) =>
     engine.transact((state, open) => {
       if (recordFromLog(engine, state, open)) return;
-      const { definition } = readEnrolled(db) as Enrolled;
+      const { definition } = enrolledOf(db);
       const earlier = openMirrorFile(engine, join(folder, `earlier-${definition.layout}`));
       try {
         createMissing(earlier, definition.objects);

@@ -4,7 +4,7 @@ import type { Effect } from '../capture/net.ts';
 import { raiseSequences } from '../checkpoint/restore.ts';
 import { STREAM_TABLES, startCapture } from '../replica/install.ts';
 import type { Session } from '../replica/session.ts';
-import { addMembers, type Enrolled, membershipOf, readEnrolled, readState, updateEnrolled } from '../replica/state.ts';
+import { addMembers, enrolledOf, membershipOf, readState, updateEnrolled } from '../replica/state.ts';
 import { assignIds, memberNames } from '../schema/definition.ts';
 import { readSchema } from '../schema/schema.ts';
 import { foldCase, type Row } from '../sqlite/value.ts';
@@ -80,7 +80,7 @@ function putBack(writer: Writer, effect: Effect, locals: Row | undefined): void 
  */
 export function takeBookkeeping(session: Session, mirror: Mirror, change: () => void): Session {
   const { db, state, definition } = session;
-  const { store } = readEnrolled(mirror.db) as Enrolled;
+  const { store } = enrolledOf(mirror.db);
   return session.reopen(() => {
     for (const name of Object.keys(STREAM_TABLES)) {
       db.run(`DELETE FROM ${name}`);

@@ -10,16 +10,7 @@ import type { CallOptions, Link, WriteOptions } from '../sync/link.ts';
 import type { Environment } from './environment.ts';
 import { Replica, type ReplicaOptions, type TransactOptions, type Work } from './replica.ts';
 import type { Session } from './session.ts';
-import {
-  addMembers,
-  type Enrolled,
-  lastMemberSeq,
-  membershipOf,
-  readEnrolled,
-  readMembers,
-  readState,
-  shrinkMembers,
-} from './state.ts';
+import { addMembers, enrolledOf, lastMemberSeq, membershipOf, readMembers, readState, shrinkMembers } from './state.ts';
 
 /** A replica's file together with its device's membership. It waits for the file, where {@link Replica} would fail. */
 export class Engine {
@@ -86,7 +77,7 @@ export class Engine {
     } else if (!this.rejoining) {
       this.member = await openStore({
         ...environment.member,
-        ...(readEnrolled(db) as Enrolled),
+        ...enrolledOf(db),
         membership: readMembers(db),
       });
     }

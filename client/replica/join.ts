@@ -20,7 +20,7 @@ import { Puller } from '../sync/pull.ts';
 import { needsUpkeep } from '../sync/synchronize.ts';
 import type { Engine } from './engine.ts';
 import { beginReplica, uninstall } from './install.ts';
-import { type Enrolled, readEnrolled, readState } from './state.ts';
+import { enrolledOf, readEnrolled, readState } from './state.ts';
 
 export type FillOptions = CallOptions & Pick<DownloadOptions, 'manifest'>;
 
@@ -59,7 +59,7 @@ export async function fillReplica(engine: Engine, { manifest, ...options }: Fill
   const failure = await puller.pull().catch((error) => error);
   const isWritten = () => lastLogId(db) > 0n || lastInOutbox(db) > 0;
   if (failure !== undefined) engine.ignoreRefusal(failure);
-  const { definition, store } = readEnrolled(db) as Enrolled;
+  const { definition, store } = enrolledOf(db);
   if (failure?.kind !== 'schema-ahead' && store.lineage.length === definition.lineage.length)
     return failure === undefined && !isWritten() && !needsUpkeep(engine, puller);
 

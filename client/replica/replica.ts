@@ -14,7 +14,7 @@ import { Outbox, type Packer } from '../seal/outbox.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { Busy } from '../sqlite/failure.ts';
 import { type Host, type Parts, Session } from './session.ts';
-import { type Enrolled, noteChanged, readEnrolled, readState, type State, writeState } from './state.ts';
+import { type Enrolled, enrolledOf, noteChanged, readState, type State, writeState } from './state.ts';
 
 export interface ReplicaOptions {
   packer(): Packer;
@@ -132,8 +132,7 @@ export class Replica {
     const { db } = this;
     const version = db.pragma('schema_version');
     if (this.#layout?.version === version) return this.#layout;
-    const enrolled = readEnrolled(db);
-    if (!enrolled) throw new TidemarkError('not-synced', `${db.path} is no longer a replica.`);
+    const enrolled = enrolledOf(db);
     const { definition, store } = enrolled;
     const schema = readSchema(db, definition.settings, definition.members);
     this.#parts = undefined;
@@ -158,7 +157,7 @@ export class Replica {
     layout.writer ??= new Writer(db, schema);
     const { writer } = layout;
     // Another process may have applied a migration, which changes the store's definition and not this file's schema.
-    const { definition, store } = readEnrolled(db) as Enrolled;
+    const { definition, store } = enrolledOf(db);
     const names = new Names(schema, definition, store);
     const outbox = new Outbox(db, names, this.#options.packer);
     const reader = new LogReader(db, schema.byId, (table, row) => writer.rows(table).read(row) !== undefined);

@@ -110,6 +110,13 @@ export function readEnrolled(db: Connection): Enrolled | undefined {
   };
 }
 
+/** For a file that must be a replica. Another process may have detached it. */
+export function enrolledOf(db: Connection): Enrolled {
+  const enrolled = readEnrolled(db);
+  if (!enrolled) throw new TidemarkError('not-synced', `${db.path} is no longer a replica.`);
+  return enrolled;
+}
+
 export function writeEnrolled(
   db: Connection,
   { relay, storeId, deviceId, finished, definition, store }: Enrolled,
@@ -128,7 +135,7 @@ export function writeEnrolled(
 }
 
 export function updateEnrolled(db: Connection, changes: Partial<Enrolled>): void {
-  writeEnrolled(db, { ...(readEnrolled(db) as Enrolled), ...changes });
+  writeEnrolled(db, { ...enrolledOf(db), ...changes });
 }
 
 /** Changes when the stored members are replaced: the store was reseeded, or the file has become another device's. */

@@ -6,7 +6,7 @@ import { shapeOf } from '../schema/shape.ts';
 import { countOutbox, settledHere } from '../seal/outbox.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Replica } from './replica.ts';
-import { type Enrolled, readEnrolled, readState } from './state.ts';
+import { enrolledOf, readState } from './state.ts';
 
 /** What the file alone can tell. */
 export interface FileStatus {
@@ -52,7 +52,7 @@ export function unsettledConflicts(db: Connection, afterSeq = 0): ConflictRow[] 
 
 /** What the file has that does not sync, and what the store has that the file does not yet. */
 export function unsyncedParts({ db, schema }: Replica): FileStatus['unsynced'] {
-  const { definition, store } = readEnrolled(db) as Enrolled;
+  const { definition, store } = enrolledOf(db);
   const ours = shapeOf(definition);
   const lacking =
     readState(db).partialSeq === 0
