@@ -3,7 +3,7 @@ import { pruneConflicts } from '../conflicts/table.ts';
 import { applyBackfill, type Run } from '../migrate/backfill.ts';
 import { judgeMigration, type Migration, type Verdict, withDetour } from '../migrate/migration.ts';
 import type { Session } from '../replica/session.ts';
-import { addMembers, schemaAilment, updateEnrolled } from '../replica/state.ts';
+import { addMembers, notMigrated, schemaAilment, updateEnrolled } from '../replica/state.ts';
 import { generationOf } from '../schema/journal.ts';
 import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
 import { clockMs } from '../seal/clock.ts';
@@ -133,10 +133,7 @@ function admitSegment(session: Session, entry: VerifiedSegment, reshapes: boolea
       // Its own migration was void, and another replica's has now brought the store to the same schema.
       if (verdict.definition.layout === session.definition.layout && generation <= own)
         throw new TidemarkError('schema-changed', 'This file has migrated, and has yet to catch up.');
-      throw new TidemarkError(
-        'schema-ahead',
-        `The store has migrated, and this file has not: ${differences(ours, theirs).join('; ')}.`,
-      );
+      throw notMigrated(differences(ours, theirs).join('; '));
     }
   }
   const calm = () => rebase.history.isCalm(findOrigin(db, replica)?.id ?? -1, basis);

@@ -2,13 +2,12 @@
  * Makes a replica of a file whose rows have no known relation to the stream. Equal rows are one row, the store's values
  * stand where they differ, and the file's become conflicts.
  */
-import { TidemarkError } from '../../protocol/errors.ts';
 import { logWidth, widenLog } from '../capture/log.ts';
 import type { Effect } from '../capture/net.ts';
 import { sealMigration } from '../migrate/joining.ts';
 import type { Engine } from '../replica/engine.ts';
 import { beginReplica, createBookkeeping, uninstall } from '../replica/install.ts';
-import { enrolledOf, readEnrolled, readState } from '../replica/state.ts';
+import { enrolledOf, notMigrated, readEnrolled, readState } from '../replica/state.ts';
 import { type Definition, define } from '../schema/definition.ts';
 import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
 import type { Change } from '../seal/transaction.ts';
@@ -100,10 +99,7 @@ function refuseOlder({ db, replica }: Engine, store: Definition): void {
   if (!held?.finished || replica.schemaChanges.length > 0) return;
   const [ours, theirs] = [shapeOf(held.definition), shapeOf(store)];
   if (isAdditive(theirs, ours) || !store.lineage.some(({ layout }) => layout === held.definition.layout)) return;
-  throw new TidemarkError(
-    'schema-ahead',
-    `The store has migrated, and this file has not: ${differences(ours, theirs).join('; ')}.`,
-  );
+  throw notMigrated(differences(ours, theirs).join('; '));
 }
 
 function partOf(part: number, more: boolean) {

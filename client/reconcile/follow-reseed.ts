@@ -4,7 +4,7 @@ import { ZERO_HASH } from '../../protocol/ids.ts';
 import { findOrigin } from '../apply/ledger.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
-import { membershipOf, readState } from '../replica/state.ts';
+import { membershipOf, notMigrated, readState } from '../replica/state.ts';
 import { differences, shapeOf } from '../schema/shape.ts';
 import { isNumbered } from '../schema/table.ts';
 import { encodeBody } from '../seal/codec.ts';
@@ -68,7 +68,7 @@ async function recover(engine: Engine, mirror: Mirror, copy: Mirror, { signal }:
   if (relation === 'apart') return false;
   if (relation === 'behind') {
     const what = differences(shapeOf(ours), shapeOf(theirs)).join('; ');
-    throw new TidemarkError('schema-ahead', `The store has migrated, and this file has not: ${what}.`);
+    throw notMigrated(what);
   }
 
   const moves = new Moves();

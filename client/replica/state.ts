@@ -178,6 +178,10 @@ export function isUnrecorded({ schema }: State): boolean {
   return schema === 'confirmed' || schema === 'interrupted';
 }
 
+export function notMigrated(difference: string): TidemarkError {
+  return new TidemarkError('schema-ahead', `The store has migrated, and this file has not: ${difference}.`);
+}
+
 /** Why the file cannot pull as it is, if it has migrated. */
 export function schemaAilment({ schema }: State): TidemarkError | undefined {
   if (schema === 'behind')
