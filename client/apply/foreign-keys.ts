@@ -26,7 +26,7 @@ export function checkForeignKeys(writer: Writer, effects: Effect[], isNew: (mark
       const values = reference.enforced && changedKey(before, reference.parentColumns);
       if (!values) continue;
       // A deleted row's number can go to a new row in the same transaction. Unseen children meant the old one.
-      const asChild = childMark({ ...reference, childColumns: reference.parentColumns }, before as Row);
+      const asChild = markOfChildren(reference, before as Row);
       const replaced =
         !after && isNumbered(table) && reference.parentColumns[0] === table.key[0] && isNew(asChild ?? '');
       if (!replaced && hasParent(writer, reference, values)) continue;
@@ -38,6 +38,11 @@ export function checkForeignKeys(writer: Writer, effects: Effect[], isNew: (mark
     }
   }
   return null;
+}
+
+/** The mark of the rows that refer to `parent`. */
+function markOfChildren(reference: Reference, parent: Row): string | null {
+  return childMark({ ...reference, childColumns: reference.parentColumns }, parent);
 }
 
 function hasParent(writer: Writer, { parent, parentColumns, collations }: Reference, values: Row): boolean {
@@ -59,7 +64,7 @@ export function checkWithoutHistory(writer: Writer, effects: Effect[]): Refusal 
   for (const { table, before } of removed) {
     for (const reference of table.referencedBy) {
       const { child, childColumns, parentColumns, collations } = reference;
-      const mark = childMark({ ...reference, childColumns: parentColumns }, before as Row);
+      const mark = markOfChildren(reference, before as Row);
       const values = parentColumns.map((column) => before?.[column] ?? null);
       if (parentColumns[0] !== table.key[0] || !hasParent(writer, reference, values)) continue;
       held.set(mark, (held.get(mark) ?? 0) + writer.rows(child).count(childColumns, collations, values));

@@ -3,6 +3,7 @@
  * its own. They need its local values, and the application needs their numbers.
  */
 import { isLoose, numberNamed, rowName, type Table } from '../schema/table.ts';
+import { hasPlace } from '../seal/place.ts';
 import { Birth, type Change, type Transaction, withoutBirths } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { type Row, same } from '../sqlite/value.ts';
@@ -34,7 +35,7 @@ export class Repeats {
     if (!first) return [];
     return changes.flatMap((change, index) => {
       const { table, before, assigned } = change;
-      if (before || table.id < 0) return [];
+      if (before || !hasPlace(change)) return [];
       const after = assigned ? this.#claim(history, first, change) : keyedRow(history, first, change);
       return after ? { table, name: rowName(table, after), before: null, after, index } : [];
     });

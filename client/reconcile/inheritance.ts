@@ -7,6 +7,7 @@ import { UNACCOUNTED, unaccounted } from '../migrate/doubts.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts';
 import { listOutbox, outboxHash } from '../seal/outbox.ts';
+import { hasPlace } from '../seal/place.ts';
 import type { Sealable } from '../seal/sealer.ts';
 import { Birth, type Cells, type Change, type Transaction, transactionId } from '../seal/transaction.ts';
 import { foldCase } from '../sqlite/value.ts';
@@ -147,7 +148,7 @@ export class Inheritance {
       ...transaction,
       changes: transaction.changes.map((change) => ({
         ...change,
-        table: change.table.id < 0 ? change.table : (session.schema.byName.get(foldCase(change.table.name)) as Table),
+        table: hasPlace(change) ? (session.schema.byName.get(foldCase(change.table.name)) as Table) : change.table,
       })),
     });
     for (const { transaction: old, basis, keepsakes } of this.unsent) {

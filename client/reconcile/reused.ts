@@ -4,6 +4,7 @@
  * under another parent.
  */
 import { Rows } from '../apply/rows.ts';
+import { changes } from '../capture/net.ts';
 import type { Session } from '../replica/session.ts';
 import { columnIndex } from '../schema/read-table.ts';
 import { isAutoincrement, isNumbered, numberName, type Table } from '../schema/table.ts';
@@ -23,7 +24,7 @@ export function referringToReused(session: Session, mirror: Mirror, unsent: Tran
   for (const pending of pendings.values()) {
     for (const { table, name, before, after } of pendings.stepsOf(pending)) {
       if (!before || !after || !isNumbered(table) || table.referencedBy.length === 0) continue;
-      const columns = [...after.keys()].filter((column) => !same(before[column], after[column]));
+      const columns = [...after.keys()].filter((column) => changes({ before, after }, column));
       edited.set(name, new Set([...(edited.get(name) ?? []), ...columns]));
     }
   }
@@ -32,8 +33,8 @@ export function referringToReused(session: Session, mirror: Mirror, unsent: Tran
     if (!tails.has(parent)) tails.set(parent, changedTail(session, mirror, parent, edited));
     return number !== undefined && tails.get(parent)?.has(number);
   };
-  const refers = ({ changes }: Transaction) =>
-    changes.some(({ table, after }) =>
+  const refers = (transaction: Transaction) =>
+    transaction.changes.some(({ table, after }) =>
       table.columns.some(({ numbers }, column) => {
         const isOwnKey = numbers === table && table.key[0] === column;
         return numbers && !isOwnKey && isDoubtful(numbers, numberIn(after?.[column]));

@@ -2,7 +2,6 @@
 import { rmSync } from 'node:fs';
 import type { Cursor } from '../../protocol/cursor.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
-import { lastLogId } from '../capture/log.ts';
 import { Restorer } from '../checkpoint/restore.ts';
 import { downloadPath } from '../checkpoint/scratch.ts';
 import { recordOnRejoin } from '../migrate/outside.ts';
@@ -11,7 +10,7 @@ import { followReseed } from '../reconcile/follow-reseed.ts';
 import { withMirror } from '../reconcile/mirror.ts';
 import { reconcile } from '../reconcile/reconcile.ts';
 import { isOurs, listObjects } from '../schema/objects.ts';
-import { lastInOutbox } from '../seal/outbox.ts';
+import { hasUnsequenced } from '../seal/outbox.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
 import type { DownloadOptions } from '../stream/index.ts';
@@ -57,17 +56,16 @@ export async function fillReplica(engine: Engine, { manifest, ...options }: Fill
   await environment.useWal();
   const puller = new Puller(engine.link(member.http(readState(db).replica), options));
   const failure = await puller.pull().catch((error) => error);
-  const isWritten = () => lastLogId(db) > 0n || lastInOutbox(db) > 0;
   if (failure !== undefined) engine.ignoreRefusal(failure);
   const { definition, store } = enrolledOf(db);
   if (failure?.kind !== 'schema-ahead' && store.lineage.length === definition.lineage.length)
-    return failure === undefined && !isWritten() && !needsUpkeep(engine, puller);
+    return failure === undefined && !hasUnsequenced(db) && !needsUpkeep(engine, puller);
 
   // The store has migrated since its checkpoint, and a new file should have today's schema.
   await withMirror(engine, { ...options, from: 'newest' }, async (mirror) => {
     await mirror.follow();
     await restore(await mirror.cut(), mirror.cursor, () => {
-      if (isWritten()) return false;
+      if (hasUnsequenced(db)) return false;
       uninstall(db);
       for (const { type, name } of listObjects(db)) db.exec(`DROP ${type} IF EXISTS main.${quote(name)}`);
       return true;

@@ -2,12 +2,11 @@ import { ZERO_HASH } from '../../protocol/ids.ts';
 import type { Pendings } from '../apply/pending.ts';
 import { Rebase } from '../apply/rebase.ts';
 import type { Writer } from '../apply/writer.ts';
-import { lastLogId } from '../capture/log.ts';
 import type { LogReader } from '../capture/reader.ts';
 import type { Definition } from '../schema/definition.ts';
 import type { Names } from '../schema/names.ts';
 import type { Schema } from '../schema/schema.ts';
-import { lastInOutbox, type Outbox } from '../seal/outbox.ts';
+import { hasUnsequenced, type Outbox } from '../seal/outbox.ts';
 import { type Sealable, seal } from '../seal/sealer.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { State } from './state.ts';
@@ -87,7 +86,7 @@ export class Session {
    * extend that, so writes that a twin holds too cannot go out twice.
    */
   renew(): boolean {
-    if (lastInOutbox(this.db) > 0 || lastLogId(this.db) > 0n) return false;
+    if (hasUnsequenced(this.db)) return false;
     const retiring = this.state.replicaSeq > 0 ? this.state.replica : this.state.retiring;
     Object.assign(this.state, { replica: this.newId(), replicaSeq: 0, lastHash: ZERO_HASH, renew: 0, retiring });
     return true;

@@ -1,6 +1,6 @@
 import type { SegmentFields } from '../../protocol/entry.ts';
 import type { Step } from '../apply/plan.ts';
-import { logLength } from '../capture/log.ts';
+import { lastLogId, logLength } from '../capture/log.ts';
 import { effectOf } from '../capture/net.ts';
 import type { Names } from '../schema/names.ts';
 import type { Connection } from '../sqlite/connection.ts';
@@ -191,6 +191,11 @@ export function outboxHash(db: Connection, replicaSeq: number): string | undefin
 
 export function lastInOutbox(db: Connection): number {
   return db.get<{ last: number | null }>('SELECT max(replicaSeq) AS last FROM _tidemark_outbox')?.last ?? 0;
+}
+
+/** True while the log or the outbox holds something. */
+export function hasUnsequenced(db: Connection): boolean {
+  return lastLogId(db) > 0n || lastInOutbox(db) > 0;
 }
 
 /** The lowest segment above `replicaSeq`. */

@@ -10,6 +10,7 @@ import { drainWal } from '../sqlite/wal.ts';
 import { giveTurn, type Verified, type VerifiedEntry } from '../stream/index.ts';
 import { type Link, requireTime } from './link.ts';
 
+/** From this size on, a page's slices leave copying the WAL to a turn of its own. */
 const LARGE_PAGE_BYTES = 8 * 1024;
 
 /** For a mirror. */
@@ -53,13 +54,13 @@ export class Puller {
     const { db } = link.replica;
     const { uptoSeq = Infinity, reshaper, observe } = this.#following ?? {};
     this.ripeSeq = page.ripeSeq;
+    const isLarge = totalBytes(page.entries) > LARGE_PAGE_BYTES;
     for (let more = true; more; ) {
       const verified = await this.#verify(page);
       let entries = verified.entries.filter(({ seq }) => seq <= uptoSeq);
       if (observe) entries.forEach(observe);
       const last = entries.findLast((entry) => entry.type === 'segment');
       if (last) this.wroteLast = last.plaintext === undefined;
-      const isLarge = totalBytes(page.entries) > LARGE_PAGE_BYTES;
       while (entries.length > 0) {
         const seals = lastLogId(db) > 0n;
         if (seals) await requireTime(link);

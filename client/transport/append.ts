@@ -30,6 +30,7 @@ function* batchesOf(packed: readonly Uint8Array[]): Generator<Parts[]> {
 }
 
 async function uploadChunks(client: StoreClient, { entry, tail }: Parts, options: AppendOptions): Promise<void> {
+  if (tail.length === 0) return;
   const segment = decodeEntry(client.storeId, entry);
   if (segment.type !== 'segment' || segment.body.type !== 'chunks') return;
   const chunks = splitTail(tail, segment.body.chunks);
