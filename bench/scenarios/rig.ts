@@ -51,10 +51,10 @@ export class Rig implements AsyncDisposable {
   }
 
   /** A database in a process of its own, not yet synced. */
-  async file(role: string, seed?: Seed): Promise<Replica> {
+  async file(role: string, seed?: Seed, way = this.way): Promise<Replica> {
     const name = `${this.#name} ${this.way} ${++this.#files} ${role}`.replace(/\W+/g, '-');
     const replica = this.#held.use(startActor<typeof Module>(REPLICA, name, this.#options));
-    await replica.open(this.#scratch.folder(name), this.way, seed?.copyOf);
+    await replica.open(this.#scratch.folder(name), way, seed?.copyOf);
     if (!seed) return replica;
     const { schema, over }: Shape = SHAPES[seed.shape];
     await replica.exec(schema);

@@ -33,7 +33,6 @@ export const SIZES = {
   'large-migration': scenario({
     about: 'a migration that rewrites every row, of 300 bytes each',
     sizes: { migratedRows: 1_000_000 },
-    libraryOnly: true,
     async run(rig, { migratedRows }): Promise<Figure[]> {
       const replicas = { first: await rig.file('first'), second: await rig.file('second') };
       await replicas.first.exec(

@@ -4,10 +4,13 @@ import { scenario } from './scenario.ts';
 export const tinySegments = scenario({
   about: 'a new replica replays a stream of one-row segments',
   sizes: { segments: 100_000 },
-  libraryOnly: true,
   async run(rig, { segments }) {
+    // Only the replay is timed, and the library writes such a stream soonest.
+    const writer = await rig.file('writer', { shape: 'inserts' }, 'node:sqlite');
+    await rig.create(writer);
     // It joins before the writes, so that no later checkpoint spares it the replay.
-    const [writer, joiner] = await rig.store({ shape: 'inserts' }, 'writer', 'joiner');
+    const joiner = await rig.file('joiner');
+    await joiner.join(await writer.invite());
     const before = (await joiner.status()).cursor;
     await writer.exec('PRAGMA synchronous = OFF');
     await writer.live();

@@ -9,7 +9,6 @@ const MIGRATIONS = {
 export const upkeep = scenario({
   about: 'verify, a checkpoint and two migrations of a store whose rows came through the stream',
   sizes: { rows: 100_000 },
-  libraryOnly: true,
   async run(rig, { rows }) {
     const replicas = await rig.store({ shape: 'inserts' }, 'first', 'second');
     const [first, second] = replicas;

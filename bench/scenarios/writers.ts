@@ -22,7 +22,6 @@ export const WRITER_SCENARIOS = {
   writers: scenario({
     about: 'ten live replicas write at once, until each has all',
     sizes: { transactions: 10_000 },
-    libraryOnly: true,
     async run(rig, { transactions }) {
       const { replicas, writeAll, perSecond } = await crowd(rig, transactions);
       await Promise.all(replicas.map((replica) => replica.live()));

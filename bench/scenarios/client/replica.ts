@@ -32,8 +32,6 @@ const lock = new LockTimer();
 let db: Database;
 let syncer: Syncer;
 
-const store = () => (syncer as Library).store;
-
 export function open(folder: string, way: Way, copyOf?: string): void {
   const [path, keys] = [joinPath(folder, 'app.db'), joinPath(folder, 'keys')];
   if (copyOf) {
@@ -53,8 +51,9 @@ export const sync = () => timed(() => syncer.sync());
 export const status = () => syncer.status();
 export const live = async () => void (await syncer.live());
 export const close = () => syncer.close();
-export const checkpoint = () => timed(() => store().checkpoint());
-export const migrate = (sql: string) => timed(() => store().migrate(() => db.exec(sql)));
+export const checkpoint = () => timed(() => syncer.checkpoint());
+export const verify = () => timed(() => syncer.verify());
+export const migrate = (sql: string) => timed(() => syncer.migrate(sql));
 export const peakMegabytes = () => (syncer.peakKibibytes() * 1024) / 1e6;
 
 /** Counts only the transactions, not the making of their values, which happens as it goes to keep memory flat. */
@@ -69,24 +68,18 @@ export async function write(load: Load): Promise<number> {
     commit(batch);
     totalMs += nowMs() - startMs;
     if (pace) await nextTurn();
-    if (pace === 'echo') await poll(() => store().status().unsent === 0, 0);
+    if (pace === 'echo') await poll(() => syncer.peek().unsent === 0, 0);
   }
   return totalMs;
 }
 
-export const verify = () =>
-  timed(async () => {
-    const { count } = await store().verify();
-    if (count > 0) throw new Error(`${count} rows differ from the stream`);
-  });
-
 /** For a live replica: resolves once all its writes are in the stream and it has read up to `cursor`. */
 export async function settled(cursor = 0): Promise<number> {
   await poll(() => {
-    const status = store().status();
+    const status = syncer.peek();
     return status.unsent === 0 && status.cursor >= cursor;
   }, 20);
-  return store().status().cursor;
+  return syncer.peek().cursor;
 }
 
 /** Sends what is unsent, pulls next to nothing, and returns when the relay acknowledged the last of it. */
@@ -97,7 +90,7 @@ export async function push(): Promise<number> {
     if (phase === 'push') acknowledgedMs = nowMs();
     else stop.abort();
   };
-  await store()
+  await (syncer as Library).store
     .sync({ signal: stop.signal, onProgress })
     .then(requireDone, (error) => error.kind === 'aborted' || Promise.reject(error));
   return acknowledgedMs;
