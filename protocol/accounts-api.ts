@@ -107,7 +107,7 @@ export const accountsApi = {
   revokeKey: {
     method: 'delete',
     path: '/v1/accounts/{account}/keys/{key}',
-    summary: 'Revoke an API key',
+    summary: 'Revoke an API key, and cancel the tickets that it made',
     params: ofAccount.extend({ key: shortId }),
     response: done,
   },

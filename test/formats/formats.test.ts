@@ -5,11 +5,13 @@ import { DatabaseSync } from 'node:sqlite';
 import { decode, encode } from '@msgpack/msgpack';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { Admin } from '../../client/admin.ts';
-import { join } from '../../client/index.ts';
+import { create, join } from '../../client/index.ts';
 import { readEnrolled, readMembers } from '../../client/replica/state.ts';
 import { Connection } from '../../client/sqlite/connection.ts';
 import { openStore } from '../../client/stream/index.ts';
 import { startRelay } from '../../client/testing.ts';
+import { storeOfTicket } from '../../protocol/ids.ts';
+import { sha256 } from '../../protocol/signing.ts';
 import { converge, dump, Peer } from '../support/cluster.ts';
 import { FIXTURES, filesIn, unpack, via } from './layout.ts';
 
@@ -80,6 +82,24 @@ describe.each(readdirSync(FIXTURES))('the files of release %s', (release) => {
       lost.map((label) => ({ changes: [{ lost: { label }, kept: { label: 'kept' } }] })),
     );
     expect(await replica.store.verify()).toMatchObject({ count: 0 });
+  });
+
+  test("keep the directory's tickets good, and take new ones that end with their key", async () => {
+    // The row as these releases write it, which names no key.
+    const ticket = `tmt_${'0'.repeat(31)}1_${'ab'.repeat(32)}`;
+    const row = `'${storeOfTicket(ticket)}', '${sha256(ticket)}', 'admin', 'earlier', ${Date.now() + 3_600_000}`;
+    edit(relayFile('D1'), `INSERT INTO tickets (store, hash, account, name, expires_at_ms) VALUES (${row})`);
+    await start();
+    const admin = new Admin({ relay: relay.url, apiKey: relay.apiKey });
+    const { id, apiKey } = await admin.createKey('admin');
+    const later = await new Admin({ relay: relay.url, apiKey }).createTicket({ name: 'later' });
+    await admin.revokeKey('admin', id);
+    const peer = peerOf('founder');
+    peer.exec('CREATE TABLE note (text)');
+    const redeem = (ticket) => create(peer.db, { ...peer.options, relay: relay.url, ticket });
+    await expect(redeem(later.ticket)).rejects.toMatchObject({ kind: 'unauthorized' });
+    peer.store = await redeem(ticket);
+    expect(await admin.getStore(peer.store.status().store)).toMatchObject({ name: 'earlier' });
   });
 
   test('are refused with a newer version in the replica', async () => {

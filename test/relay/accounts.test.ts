@@ -84,6 +84,25 @@ test('a ticket makes its one named store and nothing else', async () => {
   await refuses(redeem(first), 'unauthorized');
 });
 
+test("revoking an API key cancels its tickets, and leaves its stores and other keys' tickets", async () => {
+  const { id, apiKey: kept } = await newAccount();
+  const leaked = await admin<{ id: string; apiKey: string }>(`POST /v1/accounts/${id}/keys`);
+  const owner = await redeem(await mint(leaked.apiKey, { name: 'in use' }));
+  const history = await owner.pull();
+  const unused = await mint(leaked.apiKey, { name: 'unused' });
+  const reseeding = await mint(leaked.apiKey, { name: 'in use', store: owner.store });
+  const { store } = await mint(leaked.apiKey, { name: 'replaced' });
+  const others = [await mint(kept, { name: 'replaced', store }), await mint(kept, { name: 'other' })];
+  await admin(`DELETE /v1/accounts/${id}/keys/${leaked.id}`);
+
+  await refuses(redeem(unused), 'unauthorized');
+  const request = { method: 'POST', headers: { Authorization: `Bearer ${reseeding.ticket}` } };
+  const body = owner.reseedBody(history);
+  expect((await relay.fetch(`${relay.url}/v1/stores/${owner.store}/reseed`, { ...request, body })).status).toBe(401);
+  for (const ticket of others) expect(await detailOf(await redeem(ticket))).toMatchObject({ account: id });
+  expect(await owner.pull()).toEqual([]);
+});
+
 test('an expired ticket is refused', async () => {
   const minted = await mint(relay.apiKey, { name: 'late' });
   await env.DIRECTORY.prepare('UPDATE tickets SET expires_at_ms = 1 WHERE store = ?').bind(minted.store).run();

@@ -59,7 +59,7 @@ export async function revokeKey(db: Directory, account: string, id: string): Pro
 }
 
 /** It takes the place of the account's earlier ticket for the same store. */
-export async function createTicket(db: Directory, fields: Omit<typeof tickets.$inferInsert, 'hash'>): Promise<string> {
+export async function createTicket(db: Directory, fields: Omit<typeof tickets.$inferSelect, 'hash'>): Promise<string> {
   const ticket = `tmt_${fields.store}_${randomHex(32)}`;
   const row = { ...fields, hash: sha256(ticket) };
   const replacing = { target: tickets.store, set: row, setWhere: eq(tickets.account, fields.account) };
@@ -77,12 +77,15 @@ export async function redeemTicket(
   ticket: string,
   store: string,
 ): Promise<{ account: string; name: string }> {
+  const hint = 'Ask for a new ticket.';
   const row =
     storeOfTicket(ticket) === store && (await db.select().from(tickets).where(eq(tickets.store, store)).get());
   if (!row || row.hash !== sha256(ticket) || row.expiresAtMs < Date.now()) {
-    throw new TidemarkError('unauthorized', 'The ticket is not known, has expired, or is for another store.', {
-      hint: 'Ask for a new ticket.',
-    });
+    throw new TidemarkError('unauthorized', 'The ticket is not known, has expired, or is for another store.', { hint });
+  }
+  // Deleting tickets at the revocation would miss one whose request was already under way.
+  if (row.key !== null && !(await callerOfKeyId(db, row.key))) {
+    throw new TidemarkError('unauthorized', 'The API key that made the ticket has been revoked.', { hint });
   }
   return row;
 }

@@ -40,6 +40,8 @@ export const tickets = sqliteTable(
     account: owner(),
     name: text().notNull(),
     expiresAtMs: count('expires_at_ms'),
+    /** The `Caller.key` that made it. Releases up to 0.2.0 did not record it. */
+    key: text(),
   },
   (table) => [index('tickets_by_expiry').on(table.expiresAtMs)],
 );

@@ -101,7 +101,8 @@ export function accountRoutes(router: Router): void {
     if (existing) await requireNotForeign(call.db, existing, account);
     bucketOf(call.env, store);
     const expiresAtMs = Date.now() + ttlMs;
-    return { ticket: await createTicket(call.db, { store, account, name, expiresAtMs }), store, expiresAtMs };
+    const ticket = await createTicket(call.db, { store, account, name, expiresAtMs, key: call.caller.key });
+    return { ticket, store, expiresAtMs };
   });
 
   on('listStores', anyKey, async (call, { account, ...paging }) => {

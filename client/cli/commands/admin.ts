@@ -111,11 +111,13 @@ function addKeys(admin: Command, { out }: Context, connect: Connect): void {
     out.note(`Made API key ${key.id}. It is shown only this once:`);
     out.result(key, () => [key.apiKey]);
   });
-  subcommand(keys, 'revoke <key>', 'revoke an API key, by its id', '8d41c7e09ab2f365').action(async (key) => {
-    const [client, account] = await connectToAccount();
-    await client.revokeKey(account, key);
-    out.result({ revoked: key }, () => [`Revoked API key ${key}.`]);
-  });
+  subcommand(keys, 'revoke <key>', 'revoke an API key, by its id, and cancel its tickets', '8d41c7e09ab2f365').action(
+    async (key) => {
+      const [client, account] = await connectToAccount();
+      await client.revokeKey(account, key);
+      out.result({ revoked: key }, () => [`Revoked API key ${key}.`]);
+    },
+  );
 }
 
 function addStores(admin: Command, { out }: Context, connect: Connect): void {
