@@ -52,14 +52,14 @@ export async function holderFields(identity: Identity, key: StoreKey, name: stri
   return { signingKey: signer.publicKey, agreementKey, grant: await key.grantTo(agreementKey, random), label };
 }
 
-export async function invite(actor: Actor, options: InviteOptions): Promise<string> {
+/** With the `secret` of an invite that the stream has, this adds no entry. */
+export async function invite(actor: Actor, options: InviteOptions, secret = actor.random(KEY_BYTES)): Promise<string> {
   const { membership, client, random } = actor;
   const { role = 'writer', reusable = false, ttlMs = DEFAULT_INVITE_TTL_MS, recovery = false } = options;
   if (role !== 'writer' && role !== 'owner') throw new TidemarkError('settings', 'A role is "writer" or "owner".');
   if (!Number.isInteger(ttlMs) || ttlMs < 1 || ttlMs > 2 ** 48) {
     throw new TidemarkError('settings', "An invite's ttlMs is a positive whole number of milliseconds.");
   }
-  const secret = random(KEY_BYTES);
   const guest = await identityFromSecret(secret);
   const checkpointSeq = (await client.getManifest(options))?.cursor.seq ?? 0;
   const build = async (signedBy: SignedBy, key: StoreKey): Promise<EntryFields> => ({
@@ -71,7 +71,8 @@ export async function invite(actor: Actor, options: InviteOptions): Promise<stri
       ? { role: 'owner', reusable: true, expiresAtMs: null }
       : { role, reusable: Boolean(reusable), expiresAtMs: signedBy.atMs + ttlMs }),
   });
-  await appendEntry(actor, build, options);
+  const isHeld = () => membership.roster.invites.has(guest.signer.id);
+  await appendEntry(actor, (signedBy, key) => (isHeld() ? undefined : build(signedBy, key)), options);
   // A reseed keeps only the invites that its owner knows. The code is good either way, so a failure must not lose it.
   await refresh(actor, options).catch(() => {});
   const { storeId, roster } = membership;
