@@ -1,22 +1,17 @@
 import { rmSync } from 'node:fs';
-import { join as joinPath } from 'node:path';
 import { TidemarkError } from '../protocol/errors.ts';
-import type { Jurisdiction } from '../protocol/ids.ts';
-import { seedTops } from './apply/history.ts';
-import { Snapshot } from './checkpoint/cut.ts';
-import { downloadPath, sweepScratch, withScratch } from './checkpoint/scratch.ts';
+import { downloadPath, sweepScratch } from './checkpoint/scratch.ts';
+import { type Handover, type HandoverOptions, handOver } from './keys/handover.ts';
 import { decodeCode } from './keys/invite-code.ts';
 import { vetSchema } from './reconcile/align-schema.ts';
 import { CALLS_FOR_RESEED, changeDevice } from './reconcile/reseed.ts';
 import { type DetachOptions, detachFile } from './replica/detach.ts';
 import { Engine } from './replica/engine.ts';
 import { type Environment, type OpenOptions, withEnvironment } from './replica/environment.ts';
-import { beginReplica, createBookkeeping, fileIdentity, uninstall } from './replica/install.ts';
+import { fileIdentity } from './replica/install.ts';
 import { type FillOptions, fillReplica, isBlank, rejoin } from './replica/join.ts';
-import { type Enrolled, readEnrolled, readMembers, readState, updateEnrolled } from './replica/state.ts';
-import { define } from './schema/definition.ts';
+import { type Enrolled, readEnrolled, readMembers, readState } from './replica/state.ts';
 import { isOurs, listObjects } from './schema/objects.ts';
-import { requireWritable } from './schema/probe.ts';
 import { reportOn, type SchemaReport } from './schema/report.ts';
 import { readSchema } from './schema/schema.ts';
 import { type Settings, withDefaults } from './schema/settings.ts';
@@ -24,26 +19,12 @@ import { Connection } from './sqlite/connection.ts';
 import { explain } from './sqlite/failure.ts';
 import { type Driver, type Handle, locate } from './sqlite/handle.ts';
 import { Store } from './store.ts';
-import { createStore, joinStore, type Member, type MemberRecord, openStore } from './stream/index.ts';
-import { type CallOptions, transferOptions } from './sync/link.ts';
+import { findHandover, joinStore, type Member, type MemberRecord, openStore } from './stream/index.ts';
+import type { CallOptions } from './sync/link.ts';
 
-interface DeviceOptions {
+export interface DeviceOptions {
   /** What the other members call this device; the host's name by default. */
   deviceName?: string;
-}
-
-export interface CreateOptions<H extends Handle = Handle>
-  extends OpenOptions<H>,
-    CallOptions,
-    DeviceOptions,
-    Partial<Settings> {
-  relay: string;
-  apiKey?: string;
-  /** In place of an API key. */
-  ticket?: string;
-  /** The store's name in its account. The relay can read it. */
-  name?: string;
-  jurisdiction?: Jurisdiction;
 }
 
 export interface JoinOptions<H extends Handle = Handle> extends OpenOptions<H>, CallOptions, DeviceOptions {
@@ -56,7 +37,7 @@ export interface JoinOptions<H extends Handle = Handle> extends OpenOptions<H>, 
 /** Gives a file the store's state. Resolves with true if that leaves nothing to sync. */
 type Fill = (engine: Engine, options: FillOptions) => Promise<unknown>;
 
-function refuseSynced({ db }: Environment, enrolled: Enrolled | undefined): void {
+export function refuseSynced({ db }: Environment, enrolled: Enrolled | undefined): void {
   if (enrolled?.finished)
     throw new TidemarkError('already-synced', `${db.path} is already a replica of store ${enrolled.storeId}.`);
   const clash = enrolled ? undefined : listObjects(db).find(isOurs);
@@ -67,53 +48,16 @@ function refuseSynced({ db }: Environment, enrolled: Enrolled | undefined): void
   }
 }
 
-/** Makes a store from an existing database, which becomes its first replica. */
-export function create<H extends Handle>(handle: H, options: CreateOptions<H>): Promise<Store> {
-  return withEnvironment(handle, options ?? {}, async (environment) => {
-    const { db, whenFree, useWal } = environment;
-    const settings = withDefaults(options);
-    await whenFree(() => {
-      refuseSynced(environment, readEnrolled(db));
-      requireWritable(db, readSchema(db, settings, undefined, true));
-    }, options.signal);
-    const { member, cursor, recoveryCode, settle } = await createStore({
-      ...options,
-      ...environment.member,
-      path: db.path,
-    });
-    const engine = new Engine(environment, member);
-    await useWal();
-
-    await withScratch(db.path, async (folder) => {
-      const path = joinPath(folder, 'checkpoint');
-      using held = new DisposableStack();
-      const locked = <T>(work: () => T) => whenFree(() => db.transaction('BEGIN IMMEDIATE', work));
-      const { snapshot, schema, definition } = await locked(() => {
-        refuseSynced(environment, readEnrolled(db));
-        const { definition, schema } = define(db, settings);
-        // The rows as of the moment at which capture starts.
-        const snapshot = held.use(new Snapshot(db, path));
-        // A run that was killed has sent no write, and its writes are in the tables, so this one starts afresh.
-        uninstall(db);
-        createBookkeeping(db, schema);
-        seedTops(db, schema);
-        beginReplica(db, schema, { definition, clock: 0 }, member, cursor, engine.replicaOptions.newId());
-        updateEnrolled(db, { finished: false });
-        return { snapshot, schema, definition };
-      });
-      try {
-        await snapshot.cutFirst(schema, definition, options).finally(() => held.dispose());
-        await member.putCheckpoint(path, cursor, transferOptions(options, 'upload'));
-        await locked(() => updateEnrolled(db, { finished: true }));
-      } catch (error) {
-        await locked(() => uninstall(db));
-        throw error;
-      }
-    });
-    await settle();
-    return whenFree(() => new Store(engine, { recoveryCode }));
-  });
+function stored({ db, member, whenFree }: Environment, enrolled: Enrolled) {
+  return whenFree(() => ({ ...member, ...enrolled, membership: readMembers(db) }));
 }
+
+export const memberOf = (environment: Environment, enrolled: Enrolled): Promise<Member> =>
+  stored(environment, enrolled).then(openStore);
+
+/** The recovery code of a file whose `create` was cut short. */
+export const waitingHandover = (environment: Environment, enrolled: Enrolled): Promise<Handover | undefined> =>
+  stored(environment, enrolled).then(findHandover);
 
 /**
  * Makes a database a replica of the store that the code names. Rows that it has are merged in. A replica of that store
@@ -165,7 +109,7 @@ export function join<H extends Handle>(handle: H, code: string, options: JoinOpt
 /** True if the file's device can no longer sync. */
 async function isStranded(environment: Environment, enrolled: Enrolled, options: CallOptions): Promise<boolean> {
   try {
-    const member = await openStore({ ...environment.member, ...enrolled, membership: readMembers(environment.db) });
+    const member = await memberOf(environment, enrolled);
     await member.fresh(options);
     return false;
   } catch (error) {
@@ -174,27 +118,34 @@ async function isStranded(environment: Environment, enrolled: Enrolled, options:
   }
 }
 
+export async function openEngine(environment: Environment, enrolled: Enrolled): Promise<Engine> {
+  const { db, useWal } = environment;
+  sweepScratch(db.path);
+  rmSync(downloadPath(db.path), { force: true });
+  const engine = new Engine(environment, await memberOf(environment, enrolled));
+  await useWal();
+  const file = fileIdentity(db.path);
+  if (readState(db).file !== file) {
+    await engine.transact((state, open) => {
+      Object.assign(state, { file, renew: 1 });
+      if (engine.replica.schemaChanges.length === 0) open().renew();
+    });
+  }
+  return engine;
+}
+
 /** Opens a replica. It needs no network. */
-export function open<H extends Handle>(handle: H, options: OpenOptions<H> = {}): Promise<Store> {
+export function open<H extends Handle>(handle: H, options: OpenOptions<H> & HandoverOptions = {}): Promise<Store> {
   return withEnvironment(handle, options, async (environment) => {
-    const { db, whenFree, useWal } = environment;
+    const { db, whenFree } = environment;
     const enrolled = await whenFree(() => readEnrolled(db));
     if (!enrolled?.finished) {
       const why = enrolled ? 'its `init` was interrupted' : 'it has neither made nor joined a store';
       throw new TidemarkError('not-synced', `${db.path} is not a replica: ${why}.`);
     }
-    sweepScratch(db.path);
-    rmSync(downloadPath(db.path), { force: true });
-    const membership = await whenFree(() => readMembers(db));
-    const engine = new Engine(environment, await openStore({ ...environment.member, ...enrolled, membership }));
-    await useWal();
-    const file = fileIdentity(db.path);
-    if (readState(db).file !== file) {
-      await engine.transact((state, open) => {
-        Object.assign(state, { file, renew: 1 });
-        if (engine.replica.schemaChanges.length === 0) open().renew();
-      });
-    }
+    const handover = options.onRecoveryCode && (await waitingHandover(environment, enrolled));
+    if (handover) await handOver(handover, options);
+    const engine = await openEngine(environment, enrolled);
     return whenFree(() => new Store(engine));
   });
 }

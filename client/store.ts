@@ -47,7 +47,7 @@ export class ConflictError extends TidemarkError {
 
 /** A replica of a store, open in this process. Get one from `create`, `join` or `open`. */
 export class Store extends EventEmitter<Events> {
-  /** Only on the store that `create` returns. It is kept nowhere else. */
+  /** Only on the store that `create` returns. Show or save it at once: it is kept nowhere else. */
   readonly recoveryCode: string | undefined;
   readonly #engine: Engine;
   readonly #announcer: Announcer;

@@ -1,8 +1,9 @@
 // The folder of this machine's secrets. A file is written once and never changed, so processes share it with no lock.
 //
 //   <store id>/<device id>.json   a device's secret, and the first hash of its store
-//   pending/<hash>.json           the secret of a create or join that has not finished
+//   pending/<hash>.json           the secret of a create or join that has not finished, or of a recovery code not yet shown
 import { randomUUID } from 'node:crypto';
+import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { link, mkdir, open, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import envPaths from 'env-paths';
@@ -17,7 +18,7 @@ export interface DeviceKeys {
   readonly genesisHash: string;
 }
 
-/** Only a create has `storeId` and `genesis`. */
+/** Only a create has `genesis`. It and its recovery code have `storeId`. */
 export interface Attempt {
   readonly secret: string;
   readonly storeId?: string;
@@ -25,6 +26,14 @@ export interface Attempt {
 }
 
 const codeOf = (error: unknown) => (error as NodeJS.ErrnoException).code;
+
+function quietly<T>(work: () => T): T | undefined {
+  try {
+    return work();
+  } catch {
+    return undefined;
+  }
+}
 
 export const defaultKeyFolder = (): string => process.env.TIDEMARK_HOME || envPaths('tidemark', { suffix: '' }).data;
 
@@ -108,6 +117,18 @@ export class KeyFolder {
 
   endAttempt(intent: string): Promise<void> {
     return rm(this.#attemptPath(intent), { force: true });
+  }
+
+  /**
+   * Ends the attempts that made a store, whatever their intents. It is synchronous, so that it can run as the process
+   * exits, and does not fail: what it leaves is found, and ended, by the next `create`.
+   */
+  endCreation(storeId: string): void {
+    const pending = join(this.#path, 'pending');
+    for (const name of quietly(() => readdirSync(pending)) ?? []) {
+      const path = join(pending, name);
+      quietly(() => JSON.parse(readFileSync(path, 'utf8')).storeId === storeId && rmSync(path));
+    }
   }
 
   #devicePath(storeId: string, deviceId: string): string {

@@ -2,7 +2,8 @@
 //
 // A ticket and an invite are good once, so a process that is killed after the relay took one must come back as the same
 // device. The device's secret is therefore on disk, as an attempt, before anything is sent. It ends when a database has
-// recorded the membership.
+// recorded the membership. The secret of a new store's recovery code is an attempt too, so that every run gives the same
+// code: one that nobody has seen would count as the store's, and keep a revocation from making another.
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
 import { resolve } from 'node:path';
@@ -14,8 +15,9 @@ import { JURISDICTIONS, type Jurisdiction, newStoreId, STORE_ID_BYTES, storeOfTi
 import type { Manifest } from '../../protocol/manifest.ts';
 import { routes } from '../../protocol/routes.ts';
 import { KEY_BYTES, type Random } from '../keys/cipher.ts';
+import type { Handover } from '../keys/handover.ts';
 import { identityFromSecret } from '../keys/identity.ts';
-import { decodeCode } from '../keys/invite-code.ts';
+import { decodeCode, encodeCode } from '../keys/invite-code.ts';
 import { type Attempt, KeyFolder } from '../keys/key-folder.ts';
 import { StoreKey } from '../keys/store-key.ts';
 import { bearer } from '../transport/bearer.ts';
@@ -79,13 +81,15 @@ export interface Admission extends Enrolment {
   readonly manifest?: Manifest;
 }
 
-export interface Creation extends Enrolment {
-  readonly recoveryCode: string;
+export interface Creation extends Handover {
+  readonly member: Member;
   /** Just after the genesis entry: where the first checkpoint stands, and the replica starts. */
   readonly cursor: Cursor;
 }
 
 const isKind = (error: unknown, ...kinds: ErrorKind[]) => error instanceof TidemarkError && kinds.includes(error.kind);
+
+const recoveryIntent = (storeId: string, deviceId: string) => JSON.stringify(['recovery', storeId, deviceId]);
 
 async function actorOf(
   secret: string,
@@ -148,10 +152,31 @@ export async function createStore(options: CreateStoreOptions): Promise<Creation
   }
   if (isSpent) return folder.endAttempt(intent).then(() => createStore(options));
 
-  await folder.saveDevice(storeId, actor.identity.signer.id, { secret, genesisHash });
-  const recoveryCode = await invite(actor, { recovery: true, signal });
-  const settle = () => folder.endAttempt(intent);
+  const deviceId = actor.identity.signer.id;
+  await folder.saveDevice(storeId, deviceId, { secret, genesisHash });
+  const fresh = { secret: toHex(actor.random(KEY_BYTES)), storeId };
+  const recovery = await folder.beginAttempt(recoveryIntent(storeId, deviceId), fresh);
+  const recoveryCode = await invite(actor, { recovery: true, signal }, fromHex(recovery.secret));
+  const settle = () => folder.endCreation(storeId);
   return { member: new Member(actor, folder), settle, recoveryCode, cursor: advance(START, genesisHash) };
+}
+
+/** What `createStore` gave this device, if it was never settled and the code is still good. Needs no network. */
+export async function findHandover(options: OpenStoreOptions): Promise<Handover | undefined> {
+  const { storeId, deviceId, relay } = options;
+  const folder = new KeyFolder(options.keys);
+  const { secret } = (await folder.attempt(recoveryIntent(storeId, deviceId))) ?? {};
+  if (!secret) return undefined;
+  const { genesisHash } = await folder.device(storeId, deviceId);
+  const membership = new Membership(storeId, genesisHash);
+  membership.foldRecords(options.membership, { trusted: true });
+  const { signer } = await identityFromSecret(fromHex(secret));
+  const settle = () => folder.endCreation(storeId);
+  if (membership.roster.invites.get(signer.id)?.status === 'cancelled') return void settle();
+  return {
+    recoveryCode: encodeCode({ secret, storeId, genesisHash, checkpointSeq: 0, reusable: true, relay }),
+    settle,
+  };
 }
 
 /** Makes this a new device of the store that the code names. */

@@ -6,7 +6,7 @@ export type { Abortable, Appended, LiveTransport, Transport } from '../transport
 export type { DownloadOptions, TransferOptions } from './checkpoint.ts';
 export type { DeviceInfo, InviteOptions, Revocation } from './devices.ts';
 export type { CreateStoreOptions, JoinStoreOptions, MemberOptions } from './enrol.ts';
-export { createStore, joinStore, openStore } from './enrol.ts';
+export { createStore, findHandover, joinStore, openStore } from './enrol.ts';
 export type { Member } from './member.ts';
 export type { MemberRecord } from './membership.ts';
 export { giveTurn, pacer } from './pace.ts';

@@ -1,7 +1,8 @@
+import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { type Environment, follow, run } from './cli.ts';
+import { type Environment, follow, run, start } from './cli.ts';
 import { failure, SCHEMA, useMachines } from './machines.ts';
 
 const { relay, path, machine, pair } = useMachines();
@@ -26,6 +27,19 @@ test('two machines sync, see a conflict with its exact values, and settle it', a
   expect(b.items()).toEqual([{ name: 'a\x1b', qty: 7 }]);
   expect((await b.cli('status')).stdout).toMatch(/Unsent +0 row changes\n.*Conflicts +0\n/s);
   expect(readdirSync(dirname(b.file))).toEqual(['app.db']);
+});
+
+test('an init whose output nobody reads prints the recovery code when it is run again, and only then', async () => {
+  const [a, b] = [machine(), machine()];
+  a.exec(SCHEMA);
+  const unread = start(['init', a.file, '--relay', relay().url], a.env);
+  unread.stdout.destroy();
+  await once(unread, 'exit');
+  expect((await a.cli('sync')).status).toBe(0);
+  const { status, body } = await a.json('init', '--relay', relay().url);
+  expect([status, readdirSync(join(a.env.TIDEMARK_HOME, 'pending'))]).toEqual([0, []]);
+  expect((await b.cli('join', body.recoveryCode)).status).toBe(0);
+  expect(await a.json('init', '--relay', relay().url)).toEqual(failure('already-synced'));
 });
 
 test('a watcher takes and sends writes, and stops with an error when its device is revoked', async () => {

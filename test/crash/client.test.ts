@@ -1,4 +1,6 @@
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
+import { Admin } from '../../client/admin.ts';
 import { converge, useCluster } from '../support/cluster.ts';
 import { allAt, BOOKS, COUNTERS, SELL, tallies } from './books.ts';
 import { runClient, scratchOf } from './run-client.ts';
@@ -24,18 +26,24 @@ async function again(peer, command) {
   });
 }
 
-test('kill -9 at any step of init loses nothing, and init can be run again', SLOW, () =>
+test('kill -9 at any step of init loses nothing, and the same ticket ends in a recovery code that works', SLOW, () =>
   atEveryStep(async (killAt, driver) => {
     const a = cluster.peer({ driver });
     a.exec(`${BOOKS}; ${SELL}`);
     const { url: relay, apiKey } = cluster.relay;
-    const killed = await run(a, { command: 'create', killAt }, { relay, apiKey, ...COUNTERS });
+    const { ticket } = await new Admin({ relay, apiKey }).createTicket({ name: `step ${killAt}` });
+    const killed = await run(a, { command: 'create', killAt }, { relay, ticket, ...COUNTERS });
     a.exec(SELL);
-    await again(a, () => cluster.create(a, COUNTERS));
-    const b = await cluster.join(a);
+    const shown = existsSync(`${a.path}.code`) ? readFileSync(`${a.path}.code`, 'utf8') : undefined;
+    await again(a, () => cluster.create(a, { ticket, ...COUNTERS }));
+    const code = shown ?? a.store.recoveryCode;
+    expect(code, `step ${killAt}`).toMatch(/^tmi_/);
+    const b = await cluster.join({ store: { invite: () => code } }, cluster.peer());
     await converge([a, b]);
     expect(tallies(b), `step ${killAt}`).toEqual(allAt(2));
-    expect(scratchOf(a), `step ${killAt}`).toEqual([]);
+    expect([...scratchOf(a), ...readdirSync(`${a.options.keys}/pending`)], `step ${killAt}`).toEqual([]);
+    // A code that nobody saw would pass for the store's recovery code, and none would take this one's place.
+    expect((await a.store.revoke(b.store.status().device)).recoveryCode, `step ${killAt}`).toMatch(/^tmi_/);
     return killed;
   }),
 );

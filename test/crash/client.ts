@@ -1,5 +1,6 @@
 // A client in its own process: `node client.ts JOB`. It kills itself at the step that the job names. A step is the
 // moment before or after a write transaction commits, or the arrival of a response. If it lives, it prints their count.
+import { writeFileSync } from 'node:fs';
 import { DatabaseSync } from 'node:sqlite';
 import { create, join, open } from '../../client/index.ts';
 import { Connection } from '../../client/sqlite/connection.ts';
@@ -21,6 +22,7 @@ options.fetch = (url, init) => fetch(via ? String(url).replace(...via) : url, in
 
 const db = driver === 'node:sqlite' ? new DatabaseSync(path) : new (await import('better-sqlite3')).default(path);
 const store = await { create, open, reseed: open, join: () => join(db, code, options) }[command](db, options);
+if (command === 'create') writeFileSync(`${path}.code`, store.recoveryCode);
 if (command === 'reseed') await store.reseed({ apiKey });
 for (let round = 0; command === 'open' && round < rounds; round++) {
   if (sql) db.exec(sql);

@@ -111,7 +111,7 @@ export function storesOn(relay: () => { url: string; apiKey: string; fetch?: Fet
 
   async function found(options: Partial<CreateStoreOptions> = {}): Promise<Peer & { recoveryCode: string }> {
     const { member, cursor, recoveryCode, settle } = await createStore({ ...createOptions(), ...options });
-    await settle();
+    settle();
     const file = path();
     writeFileSync(file, 'the first checkpoint');
     await member.putCheckpoint(file, cursor);

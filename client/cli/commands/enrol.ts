@@ -24,7 +24,8 @@ export function addInit(program: Command, context: Context): void {
     .action(async (path, flags) => {
       const { name, jurisdiction, deviceName } = flags;
       const credentials = await credentialsOf(flags, context);
-      await withDatabase(path, 'write', flags, async (db, { create }, opening) => {
+      await withDatabase(path, 'write', flags, async (db, _, opening) => {
+        const { found } = await import('../../create.ts');
         const options = {
           relay: flags.relay,
           name,
@@ -34,9 +35,10 @@ export function addInit(program: Command, context: Context): void {
           ...settingsOf(flags),
           ...opening,
         };
-        await using replica = await withProgress(context, (call) => create(db, { ...options, ...call }));
+        const { handover, ...made } = await withProgress(context, (call) => found(db, { ...options, ...call }));
+        await using replica = made.store;
         const { relay, store, device } = replica.status();
-        const { recoveryCode } = replica;
+        const { recoveryCode } = handover;
         const report = replica.check();
         context.out.result({ relay, store, device, ...report, recoveryCode }, () => [
           `${path} is now the first replica of store ${store}.`,
@@ -45,8 +47,11 @@ export function addInit(program: Command, context: Context): void {
           '',
           'The recovery code brings the store back if every device is lost. Keep it secret; it is shown only now:',
           '',
-          `${recoveryCode}`,
+          recoveryCode,
         ]);
+        // Output that was not written, as to a pipe whose reader has gone, leaves the code for the next run.
+        const failure = await new Promise((resolve) => process.stdout.write('', resolve));
+        if (!failure) handover.settle();
       });
     });
 }
