@@ -43,7 +43,7 @@ export const HINTS = {
   'no-checkpoint': 'Let `tidemark init` finish on the first device, or run it again there.',
   membership: 'The list of members is damaged or forged. Tell the owner of the store.',
   'roster-moved': 'The members changed meanwhile. Try again.',
-  unauthorized: 'Check the API key, or join the store from this device.',
+  unauthorized: 'Check the API key, ask for a new ticket, or join the store from this device.',
   'stale-auth': "Try again; the request is then signed with the relay's time.",
   forbidden: 'Ask an owner of the store, or the operator of the relay.',
   revoked: 'Ask an owner of the store for a new invite.',
