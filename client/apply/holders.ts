@@ -3,6 +3,7 @@
  * of the memory that a client may use. So a mark is known by a 53-bit hash, in typed arrays. Two marks that collide would
  * only rewind a transaction needlessly, or make one follow another; among a million, that is one chance in 18,000.
  */
+import { discard } from '../memory.ts';
 
 /** One claim to a set of marks. Releasing it is enough to void all of its entries. */
 export interface Hold {
@@ -30,18 +31,22 @@ export class Holders<T extends Hold> {
   #buckets = new Int32Array(FIRST_CAPACITY).fill(NONE);
   #next = new Int32Array(FIRST_CAPACITY);
   #hashes = new Float64Array(FIRST_CAPACITY);
+  /** For each entry, its hold's position. A hold adds its marks in a row, and so stands here only a few times. */
+  #owners = new Int32Array(FIRST_CAPACITY);
   #holds: T[] = [];
+  #size = 0;
 
   add(hash: number, hold: T): void {
-    if (this.#holds.length === this.#hashes.length) this.#rebuild();
+    if (this.#size === this.#hashes.length) this.#rebuild();
     this.#link(hash, hold);
   }
 
   last(hash: number): T | undefined {
     const bucket = hash & (this.#buckets.length - 1);
     for (let previous = NONE, at = this.#buckets[bucket]; at !== NONE; at = this.#next[at]) {
-      if (!this.#holds[at].released) {
-        if (this.#hashes[at] === hash) return this.#holds[at];
+      const hold = this.#holds[this.#owners[at]];
+      if (!hold.released) {
+        if (this.#hashes[at] === hash) return hold;
         previous = at;
       } else if (previous === NONE) this.#buckets[bucket] = this.#next[at];
       else this.#next[previous] = this.#next[at];
@@ -50,10 +55,12 @@ export class Holders<T extends Hold> {
   }
 
   #link(hash: number, hold: T): void {
-    const entry = this.#holds.push(hold) - 1;
+    const entry = this.#size++;
+    if (this.#holds.at(-1) !== hold) this.#holds.push(hold);
+    this.#owners[entry] = this.#holds.length - 1;
     const bucket = hash & (this.#buckets.length - 1);
     let [previous, at] = [NONE, this.#buckets[bucket]];
-    while (at !== NONE && this.#holds[at].localSeq > hold.localSeq) {
+    while (at !== NONE && this.#holds[this.#owners[at]].localSeq > hold.localSeq) {
       previous = at;
       at = this.#next[at];
     }
@@ -65,15 +72,19 @@ export class Holders<T extends Hold> {
 
   /** Drops what is released, and leaves room for at least half as much again. */
   #rebuild(): void {
-    const [holds, hashes] = [this.#holds, this.#hashes];
-    const live = holds.reduce((count, hold) => count + Number(!hold.released), 0);
+    const [holds, owners, hashes] = [this.#holds, this.#owners, this.#hashes];
+    const live = owners.reduce((count, owner) => count + Number(!holds[owner].released), 0);
+    discard(this.#buckets, this.#next);
     const capacity = Math.max(FIRST_CAPACITY, 2 ** Math.ceil(Math.log2(live * 1.5 + 1)));
     this.#buckets = new Int32Array(capacity).fill(NONE);
     this.#next = new Int32Array(capacity);
     this.#hashes = new Float64Array(capacity);
+    this.#owners = new Int32Array(capacity);
     this.#holds = [];
-    holds.forEach((hold, i) => {
-      if (!hold.released) this.#link(hashes[i], hold);
+    this.#size = 0;
+    owners.forEach((owner, i) => {
+      if (!holds[owner].released) this.#link(hashes[i], holds[owner]);
     });
+    discard(owners, hashes);
   }
 }

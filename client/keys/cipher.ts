@@ -1,5 +1,6 @@
 // AES-256-GCM and HKDF-SHA256, from Node's crypto.
 import { createCipheriv, createDecipheriv, hkdfSync } from 'node:crypto';
+import { fuse } from '../memory.ts';
 
 /** Gives that many unpredictable bytes. */
 export type Random = (length: number) => Uint8Array;
@@ -20,7 +21,7 @@ export function deriveKey(secret: Uint8Array, purpose: string): Uint8Array {
 export function encrypt(key: Uint8Array, context: string, plaintext: Uint8Array, random: Random): Uint8Array {
   const nonce = random(NONCE_BYTES);
   const cipher = createCipheriv('aes-256-gcm', key, nonce).setAAD(Buffer.from(context));
-  return Buffer.concat([nonce, cipher.update(plaintext), cipher.final(), cipher.getAuthTag()]);
+  return fuse([nonce, cipher.update(plaintext), cipher.final(), cipher.getAuthTag()]);
 }
 
 /** `undefined` if the bytes were not encrypted under this key and context. */

@@ -1,5 +1,7 @@
 import { decode, encode } from '@msgpack/msgpack';
+import { totalBytes } from '../../protocol/codec.ts';
 import { TidemarkError } from '../../protocol/errors.ts';
+import { discard } from '../memory.ts';
 import type { Names } from '../schema/names.ts';
 import { isLoose, type Table } from '../schema/table.ts';
 import { type PackedColumn, packColumns, unpackColumns } from './columns.ts';
@@ -12,6 +14,8 @@ const NEWEST_VERSION = 2;
 
 const Flag = { before: 1, after: 2, assigned: 4, own: 8 } as const;
 const FLAG_BITS = 4;
+/** About what a change takes besides its text and blobs. */
+const BYTES_PER_CHANGE = 64;
 
 /** `key` holds positions in `columns`. */
 type PackedTable = [name: string, key: number[], columns: PackedColumn[]];
@@ -60,15 +64,25 @@ export function encodeBody({ replica, layout, transactions }: Body): Uint8Array 
       head.push(JSON.stringify({ settles, revives, aside, part, more, migration, bystander, recovery, inherits }));
     return head;
   });
-  return encode([
-    transactions[0]?.recovery?.gaps?.length ? NEWEST_VERSION : (transactions[0]?.migration?.format ?? VERSION),
-    replica,
-    heads,
-    packChanges(
-      transactions.flatMap(({ changes }) => changes),
-      layout,
-    ),
-  ]);
+  const version = transactions[0]?.recovery?.gaps?.length
+    ? NEWEST_VERSION
+    : (transactions[0]?.migration?.format ?? VERSION);
+  return encodeWith(
+    [version, replica, heads],
+    transactions.flatMap(({ changes }) => changes),
+    layout,
+  );
+}
+
+function encodeWith(fields: unknown[], changes: Change[], layout: string): Uint8Array {
+  const packed = packChanges(changes, layout);
+  const columns = packed[1].flatMap(([, , columns]) => columns);
+  const values = columns.flatMap(([, , , text, bytes]) => [text, bytes]);
+  // A buffer that is too small would be doubled and copied until it fits.
+  const initialBufferSize = totalBytes(values) + changes.length * BYTES_PER_CHANGE + 1024;
+  const encoded = encode([...fields, packed], { initialBufferSize });
+  discard(...values);
+  return encoded;
 }
 
 /** Without `names`, the changes keep the names that they were written under, and none has a place. */
@@ -138,7 +152,7 @@ function readRare(json: string): Rare {
 
 /** For changes that are kept in the database: undo data and conflicts. */
 export function encodeChanges(changes: Change[], layout: string): Uint8Array {
-  return encode([VERSION, packChanges(changes, layout)]);
+  return encodeWith([VERSION], changes, layout);
 }
 
 export function decodeChanges(bytes: Uint8Array, names: Names | null): Change[] {

@@ -2,6 +2,7 @@ import type { SegmentFields } from '../../protocol/entry.ts';
 import type { Step } from '../apply/plan.ts';
 import { lastLogId, logLength } from '../capture/log.ts';
 import { effectOf } from '../capture/net.ts';
+import { discard } from '../memory.ts';
 import type { Names } from '../schema/names.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Row } from '../sqlite/value.ts';
@@ -93,6 +94,7 @@ export class Outbox {
     const weight = weightOf(sealed, plaintext, undo);
     if (this.#cachedBytes + weight <= CACHE_BYTES && logLength(this.#db) < BULK_LOG_ROWS)
       this.#remember(fields.replicaSeq, sealed, weight);
+    discard(plaintext, bytes, undo);
     return hash;
   }
 
@@ -144,7 +146,9 @@ export class Outbox {
       bytes: Uint8Array;
       undo: Uint8Array;
     };
-    return { basis, undo, unpacked: this.#packer().unpack(bytes) };
+    const unpacked = this.#packer().unpack(bytes);
+    discard(bytes);
+    return { basis, undo, unpacked };
   }
 
   unpack(replicaSeq: number): Unpacked {

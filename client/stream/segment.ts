@@ -4,6 +4,7 @@ import { type ChunkRef, decodeEntry, type Segment, type SegmentFields, signEntry
 import { TidemarkError } from '../../protocol/errors.ts';
 import { MAX_INLINE_BYTES } from '../../protocol/limits.ts';
 import { sha256 } from '../../protocol/signing.ts';
+import { discard, fuse } from '../memory.ts';
 import { joinPacked, splitPacked, splitTail } from '../transport/packed.ts';
 import type { Actor } from './actor.ts';
 import { compress, decompress } from './compression.ts';
@@ -70,18 +71,22 @@ export function pack({ identity, membership, random }: Actor, fields: PackFields
     body: isInline ? { type: 'inline', bytes: pieces[0] } : { type: 'chunks', chunks: pieces.map(chunkRefOf) },
   };
   const { bytes, hash } = signEntry(membership.storeId, segment, identity.signer);
-  return { bytes: joinPacked(bytes, isInline ? [] : pieces), hash };
+  const packed = joinPacked(bytes, isInline ? [] : pieces);
+  discard(compressed, bytes, ...pieces);
+  return { bytes: packed, hash };
 }
 
 /** `pieces` is the inline body, or the chunks in order. */
 export function openBody(membership: Membership, segment: Segment, pieces: readonly Uint8Array[]): Uint8Array {
   const key = membership.key(segment.epoch);
-  const compressed = pieces.map((piece, index) => {
-    const opened = key.decrypt(contextOf(segment, index), piece);
-    if (!opened) throw new TidemarkError('segment', `The body of ${nameOf(segment)} does not decrypt.`);
-    return opened;
+  const opened = pieces.map((piece, index) => {
+    const bytes = key.decrypt(contextOf(segment, index), piece);
+    if (!bytes) throw new TidemarkError('segment', `The body of ${nameOf(segment)} does not decrypt.`);
+    return bytes;
   });
-  const plaintext = decompress(pieces.length === 1 ? compressed[0] : Buffer.concat(compressed), segment.plainLength);
+  const compressed = opened.length === 1 ? opened[0] : fuse(opened);
+  const plaintext = decompress(compressed, segment.plainLength);
+  discard(compressed);
   if (plaintext) return plaintext;
   const message = `The body of ${nameOf(segment)} does not inflate to the ${segment.plainLength} bytes that it declares.`;
   throw new TidemarkError('segment', message);
