@@ -1,4 +1,5 @@
 import { totalBytes } from '../../protocol/codec.ts';
+import { TidemarkError } from '../../protocol/errors.ts';
 import type { Page } from '../../protocol/frames.ts';
 import { findOrigin } from '../apply/ledger.ts';
 import { type Reshaper, receive } from '../apply/receive.ts';
@@ -9,6 +10,7 @@ import { listOutbox } from '../seal/outbox.ts';
 import { drainWal } from '../sqlite/wal.ts';
 import { giveTurn, type Verified, type VerifiedEntry } from '../stream/index.ts';
 import { type Link, requireTime } from './link.ts';
+import { OwnPages, type Placed } from './own-pages.ts';
 
 /** From this size on, a page's slices leave copying the WAL to a turn of its own. */
 const LARGE_PAGE_BYTES = 8 * 1024;
@@ -38,13 +40,31 @@ export class Puller {
     this.#following = following;
   }
 
-  /** Reads up to the relay's head. */
-  async pull(): Promise<void> {
+  /** Reads up to the relay's head. `placed` are segments in the outbox that are not worth downloading. */
+  async pull(placed: readonly Placed[] = []): Promise<void> {
+    if (placed.length > 0 && (await this.#pullPast(placed))) return;
     const { replica, transport, signal } = this.#link;
     const { seq, hash } = readState(replica.db);
     for await (const page of transport.read({ seq, hash }, { signal })) {
       await this.take(page);
       if (page.end.seq >= (this.#following?.uptoSeq ?? Infinity)) break;
+    }
+  }
+
+  /** False if the stream or the file is no longer as the push left it. The plain read then finds out what has happened. */
+  async #pullPast(placed: readonly Placed[]): Promise<boolean> {
+    const { replica, transport, signal } = this.#link;
+    const own = new OwnPages(replica.db, placed);
+    try {
+      for await (const page of transport.read(own.end, { signal })) {
+        for (let echoes = own.next(page); echoes; echoes = own.next(page)) await this.take(echoes);
+        if (readState(replica.db).seq < page.after) return false;
+        await this.take(page);
+      }
+      return true;
+    } catch (error) {
+      if (error instanceof TidemarkError && error.kind === 'relay-rolled-back') return false;
+      throw error;
     }
   }
 

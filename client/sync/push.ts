@@ -1,4 +1,5 @@
 import { setImmediate as yieldToLoop } from 'node:timers/promises';
+import { totalBytes } from '../../protocol/codec.ts';
 import type { ErrorKind } from '../../protocol/errors.ts';
 import { MAX_BATCH_BYTES, MAX_BATCH_ENTRIES } from '../../protocol/limits.ts';
 import { lastLogId } from '../capture/log.ts';
@@ -7,6 +8,7 @@ import { lastInOutbox, listOutbox, nextToSend, outboxHash } from '../seal/outbox
 import { rebuild } from '../seal/sealer.ts';
 import { giveTurn } from '../stream/index.ts';
 import { type Link, requireTime } from './link.ts';
+import type { Placed } from './own-pages.ts';
 
 /** After these, the same writes can go out in new segments. */
 const MENDABLE: ErrorKind[] = ['old-key', 'future-clock'];
@@ -14,16 +16,21 @@ const MAX_REBUILDS = 3;
 /** A burst is cut after this long, or at this many rows of the log. */
 const GATHER_MS = 40;
 const GATHER_ROWS = 2000n;
+/** A smaller batch comes back from the relay as quickly as from the outbox. */
+const BULK_BYTES = 16 * 1024;
 
 /** Remembers what the relay has acknowledged on one round or connection. Forgetting it only costs duplicates. */
 export class Pusher {
   readonly #link: Link;
+  readonly #placed: Placed[] | undefined;
   #last: { replicaSeq: number; hash: string } | undefined;
   /** Segments acknowledged so far. */
   sent = 0;
 
-  constructor(link: Link) {
+  /** `placed` gets the acknowledged segments, from the first bulky batch on. */
+  constructor(link: Link, placed?: Placed[]) {
     this.#link = link;
+    this.#placed = placed;
   }
 
   /** A reconcile can put other segments under the same numbers, so the hash is what counts. */
@@ -94,10 +101,10 @@ export class Pusher {
       bytes += segment.bytes.length;
     }
     if (batch.length === 0) return 'empty';
-    const { accepted, refusal } = await transport.append(
-      batch.map(({ bytes }) => bytes),
-      { signal },
-    );
+    const packed = batch.map(({ bytes }) => bytes);
+    const { accepted, seqs, refusal } = await transport.append(packed, { signal });
+    if (this.#placed?.length || totalBytes(packed) >= BULK_BYTES)
+      this.#placed?.push(...seqs.map((seq, i) => ({ seq, replicaSeq: batch[i].replicaSeq, hash: batch[i].hash })));
     if (accepted > 0) this.#last = { replicaSeq: batch[accepted - 1].replicaSeq, hash: batch[accepted - 1].hash };
     this.sent += accepted;
     onProgress?.({

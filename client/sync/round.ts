@@ -1,6 +1,7 @@
 import { type ErrorKind, TidemarkError } from '../../protocol/errors.ts';
 import { isTransient } from '../stream/index.ts';
 import type { Link } from './link.ts';
+import type { Placed } from './own-pages.ts';
 import type { Puller } from './pull.ts';
 import { Pusher } from './push.ts';
 
@@ -34,7 +35,8 @@ export function errorOf({ kind, message, hint, retryAfterMs }: Refused): Tidemar
 
 /** Pushes, then pulls. A refused push does not stop the pull. */
 export async function runRound(link: Link, puller: Puller, pulls: boolean): Promise<SyncReport> {
-  const pusher = new Pusher(link);
+  const placed: Placed[] = [];
+  const pusher = new Pusher(link, placed);
   const attempt = (step: Promise<void>) =>
     step.then(
       (): StepReport => ({ status: 'done' }),
@@ -49,7 +51,7 @@ export async function runRound(link: Link, puller: Puller, pulls: boolean): Prom
   const pull: StepReport = unreachable
     ? { status: 'skipped', kind: push.kind }
     : pulls
-      ? await attempt(puller.pull())
+      ? await attempt(puller.pull(placed))
       : { status: 'skipped' };
   return { push: { ...push, segments: pusher.sent }, pull: { ...pull, transactions: puller.received } };
 }

@@ -1,0 +1,57 @@
+/**
+ * A replica that has just sent a backlog need not download it again. If the relay put it right after the cursor, the
+ * running hash after it can be worked out here, and a read from there has the relay confirm all of it.
+ */
+import { advance, type Cursor } from '../../protocol/cursor.ts';
+import type { Page } from '../../protocol/frames.ts';
+import { MAX_PAGE_ENTRIES, PAGE_BYTES } from '../../protocol/limits.ts';
+import { readState } from '../replica/state.ts';
+import { nextToSend } from '../seal/outbox.ts';
+import type { Connection } from '../sqlite/connection.ts';
+import { splitPacked } from '../transport/packed.ts';
+
+/** A segment that the relay has acknowledged. */
+export interface Placed {
+  seq: number;
+  replicaSeq: number;
+  hash: string;
+}
+
+export class OwnPages {
+  /** The cursor after them. */
+  readonly end: Cursor;
+  readonly #db: Connection;
+  readonly #bySeq: Map<number, Placed>;
+
+  constructor(db: Connection, placed: readonly Placed[]) {
+    this.#db = db;
+    this.#bySeq = new Map(placed.map((one) => [one.seq, one]));
+    this.end = this.#cursor();
+    for (const one of this.#after(this.end)) this.end = advance(this.end, one.hash);
+  }
+
+  /** The next page from the file's cursor on, with the rest of its fields from `like`. Undefined if there is no more. */
+  next(like: Page): Page | undefined {
+    const page: Page = { ...like, end: this.#cursor(), entries: [] };
+    page.after = page.end.seq;
+    let bytes = 0;
+    for (const { replicaSeq, hash } of this.#after(page.end)) {
+      const segment = nextToSend(this.#db, replicaSeq - 1);
+      if (segment?.hash !== hash) break;
+      page.end = advance(page.end, hash);
+      const { entry } = splitPacked(segment.bytes);
+      bytes += segment.bytes.length;
+      if (page.entries.push(entry) === MAX_PAGE_ENTRIES || bytes >= PAGE_BYTES) break;
+    }
+    return page.entries.length > 0 ? page : undefined;
+  }
+
+  #cursor(): Cursor {
+    const { seq, hash } = readState(this.#db);
+    return { seq, hash };
+  }
+
+  *#after({ seq }: Cursor): Generator<Placed> {
+    for (let one = this.#bySeq.get(seq + 1); one; one = this.#bySeq.get(one.seq + 1)) yield one;
+  }
+}
