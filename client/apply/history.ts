@@ -2,6 +2,7 @@ import type { Schema } from '../schema/schema.ts';
 import { isNumbered, type Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { literal, quote } from '../sqlite/sql.ts';
+import { keepBirths } from './births.ts';
 import type { Total } from './counter.ts';
 
 /** Who last had a mark, and when anyone else did. An origin is a replica's number in the ledger. */
@@ -91,9 +92,9 @@ export function pruneHistory(db: Connection, horizon: number): number {
     [horizon],
   );
   // The marks of heirs.ts stay, since the file that an heir was copied from can come back at any time.
-  const count = db.run("DELETE FROM _tidemark_history WHERE seq <= ? AND cells IS NULL AND mark NOT GLOB '[hij]*'", [
-    horizon,
-  ]);
+  const pruned = "seq <= ? AND cells IS NULL AND mark NOT GLOB '[hij]*'";
+  keepBirths(db, pruned, [horizon]);
+  const count = db.run(`DELETE FROM _tidemark_history WHERE ${pruned}`, [horizon]);
   db.run(
     `DELETE FROM _tidemark_birth WHERE seq <= ?
      AND origin NOT IN (SELECT origin FROM _tidemark_conflict WHERE settledSeq IS NULL AND kind = 'set-aside')`,

@@ -20,6 +20,7 @@ import { numberName, type Table } from '../schema/table.ts';
 import { type Birth, isPart, type Transaction, transactionId } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { highestOf, type Row } from '../sqlite/value.ts';
+import { FirstRows } from './first-rows.ts';
 import { Footprint } from './footprint.ts';
 import { checkForeignKeys, keysOnly } from './foreign-keys.ts';
 import { heirMark, judgeRepeat } from './heirs.ts';
@@ -31,7 +32,6 @@ import { followerMark, type Pending, type Pendings, type Rewind, runMark } from 
 import type { Setting, Step } from './plan.ts';
 import { Refusal } from './refusal.ts';
 import { addRenumbering } from './renumberings.ts';
-import { Repeats } from './repeats.ts';
 import { strayLosses } from './strays.ts';
 import type { Writer } from './writer.ts';
 
@@ -72,7 +72,7 @@ export class Rebase {
   #firstRewound = Infinity;
   #lastRewound = 0;
   readonly #heirs = new Map<string, boolean>();
-  readonly #repeats: Repeats;
+  readonly #firstRows: FirstRows;
 
   constructor(context: RebaseContext) {
     this.history = new History(context.db);
@@ -80,7 +80,7 @@ export class Rebase {
     this.#db = context.db;
     this.#writer = context.writer;
     this.#pendings = context.pendings;
-    this.#repeats = new Repeats(context.db, context.writer);
+    this.#firstRows = new FirstRows(context.db, context.writer);
   }
 
   /** One of this replica's own transactions has been sequenced. */
@@ -97,7 +97,7 @@ export class Rebase {
       // It is applied right here, so its own rewind is no debt.
       this.owed = Math.max(1, this.owed - transaction.changes.length + (pending.kept?.size ?? 0) - 1);
       const { steps, refusal } = this.apply(transaction, arrival);
-      const landed = refusal === SETTLED_ALREADY ? this.#repeats.firstRowsOf(this.history, transaction) : steps;
+      const landed = refusal === SETTLED_ALREADY ? this.#firstRows.of(this.history, transaction) : steps;
       this.#land(pending, transaction, landed);
     }
     this.#pendings.remove(pending);

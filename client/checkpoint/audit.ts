@@ -2,6 +2,7 @@
 import { hash } from 'node:crypto';
 import { join } from 'node:path';
 import { TidemarkError } from '../../protocol/errors.ts';
+import { birthsSince } from '../apply/births.ts';
 import { type View, ViewReader, viewOf, withLive } from '../reconcile/diff.ts';
 import type { Mirror } from '../reconcile/mirror.ts';
 import { enrolledOf } from '../replica/state.ts';
@@ -55,7 +56,9 @@ function compare({ db, replica }: Mirror): string | undefined {
   }
   const differs = (query: string, a: string, b: string) =>
     db.get(`SELECT ${query.replace('{}', a)} EXCEPT SELECT ${query.replace('{}', b)} LIMIT 1`);
-  return BOOKKEEPING.some((query) => differs(query, 'main', 'live') || differs(query, 'live', 'main'))
+  // Where an earlier release has pruned, each file has kept other births.
+  const births = birthsSince(db) === 0 && birthsSince(db, 'live') === 0 ? ['* FROM {}._tidemark_born'] : [];
+  return [...BOOKKEEPING, ...births].some((query) => differs(query, 'main', 'live') || differs(query, 'live', 'main'))
     ? 'its bookkeeping'
     : undefined;
 }

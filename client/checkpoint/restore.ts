@@ -1,5 +1,4 @@
 import { TidemarkError } from '../../protocol/errors.ts';
-import { ensureLinks } from '../apply/links.ts';
 import { Writer } from '../apply/writer.ts';
 import { effectOf } from '../capture/net.ts';
 import { createBookkeeping, streamTablesIn } from '../replica/install.ts';
@@ -60,7 +59,6 @@ export class Restorer {
     requireWritable(db, schema);
     createBookkeeping(db, schema);
     for (const name of streamTablesIn(this.#file)) this.#copy('*', name, name);
-    ensureLinks(db);
 
     // Rows go through a table's triggers only if these keep something up to date, such as a full-text index.
     const kept = new Set(schema.triggers.filter((trigger) => trigger.keeps).map((trigger) => trigger.on));

@@ -3,10 +3,9 @@
  * all of the schema's constraints; a dismissal writes nothing.
  */
 import { TidemarkError } from '../../protocol/errors.ts';
+import { birthOf } from '../apply/births.ts';
 import { addChange } from '../apply/counter.ts';
 import { checkWithoutHistory, missingParent } from '../apply/foreign-keys.ts';
-import type { RowHistory } from '../apply/history.ts';
-import { originById } from '../apply/ledger.ts';
 import { numberedIn } from '../apply/merge.ts';
 import { Refusal } from '../apply/refusal.ts';
 import { type Captured, effectOf, net } from '../capture/net.ts';
@@ -14,10 +13,11 @@ import type { Session } from '../replica/session.ts';
 import { columnIndex } from '../schema/read-table.ts';
 import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts';
 import { hasPlace } from '../seal/place.ts';
-import { Birth, type Cells, numberIn, type Transaction, transactionId } from '../seal/transaction.ts';
+import { Birth, type Cells, numberIn, type Transaction } from '../seal/transaction.ts';
 import { highestOf, type Row, type Value } from '../sqlite/value.ts';
 import type { Values } from './list.ts';
-import { type ConflictRow, isKnownConflict, type LostChange, lostChanges, openConflict } from './table.ts';
+import { changesOf, inserterOf, localSeqOf, type Meant, meantBy } from './numbers.ts';
+import { type ConflictRow, type LostChange, openConflict } from './table.ts';
 
 export interface RetryOptions {
   /** Applies every change that fits and drops the others. By default it is all or nothing. */
@@ -30,12 +30,6 @@ export interface Retried {
   applied: number;
   /** The changes that a partial retry dropped, by their position in the conflict. */
   skipped: { index: number; reason: string }[];
-}
-
-/** The number that a conflict means, and whether another row has it now. */
-interface Found {
-  number: bigint;
-  replaced: boolean;
 }
 
 function requireOpen({ db, pendings }: Session, id: string): ConflictRow {
@@ -51,7 +45,7 @@ export function dismiss(session: Session, id: string): void {
 
 export function retry(session: Session, id: string, { partial = false, values = [] }: RetryOptions): Retried {
   const conflict = requireOpen(session, id);
-  const changes = lostChanges(session.db, conflict, session.names);
+  const changes = changesOf(session, conflict);
   const overrides = Array.isArray(values) ? values : [values];
   if (overrides.length > changes.length || (!Array.isArray(values) && changes.length > 1)) {
     throw new TidemarkError(
@@ -77,7 +71,7 @@ export function retry(session: Session, id: string, { partial = false, values = 
   const captures = net(redo.captures);
   const revives = captures.flatMap(({ name, assigned }, index): Transaction['revives'] => {
     const written = assigned ? redo.revived.get(name) : undefined;
-    return written === undefined ? [] : [[index, redo.localSeq, `${written}`]];
+    return written === undefined ? [] : [[index, localSeqOf(conflict) ?? 0, `${written}`]];
   });
   session.seal([{ tag: 0, captures, settles: id, revives }]);
   return { applied: changes.length - skipped.length, skipped };
@@ -88,7 +82,6 @@ class Redo {
   readonly captures: Captured[] = [];
   /** By a new row's name, the number that it has in the conflict. */
   readonly revived = new Map<string, bigint>();
-  readonly localSeq: number;
   readonly #session: Session;
   readonly #conflict: ConflictRow;
   readonly #changes: LostChange[];
@@ -100,7 +93,6 @@ class Redo {
     this.#conflict = conflict;
     this.#changes = changes;
     this.#overrides = overrides;
-    this.localSeq = conflict.kind === 'set-aside' ? Number(conflict.id.split(':')[1]) : 0;
     const next = new Map<Table, bigint>();
     for (const { table, before, after, assigned } of changes) {
       if (before || !isNumbered(table) || !(assigned || conflict.kind === 'row-deleted')) continue;
@@ -146,9 +138,9 @@ class Redo {
   #images(change: LostChange, override: Values | undefined): [Row | null, Row | null] | Refusal | null {
     const { table } = change;
     if (!hasPlace(change) || change.stray) return new Refusal(`The table ${table.name} has no place for it.`);
-    const [replacedKey, replacedValues] = [new Set<number>(), new Set<number>()];
+    const [replacedKey, replacedValues] = [new Map<number, Meant>(), new Map<number, Meant>()];
     const base = change.before && this.#resolve(table, change.before, replacedKey);
-    const values = change.after && this.#resolve(table, change.after, replacedValues);
+    const values = change.after && this.#resolve(table, change.after, replacedValues, !base);
     if (base instanceof Refusal) return base;
     if (values instanceof Refusal) return values;
     if (values && !base && isNumbered(table)) {
@@ -165,20 +157,23 @@ class Redo {
       given.add(column);
     }
     const named = (base ?? values) as Row;
+    const isUnknown = (column: number) =>
+      replacedKey.get(column)?.row === 'unknown' ||
+      (replacedValues.get(column)?.row === 'unknown' && !given.has(column));
+    const doubtful = table.columns.find((_, column) => isUnknown(column))?.numbers;
+    if (doubtful)
+      return new Refusal(`It names a row of ${doubtful.name} by a number that may have gone to another row.`);
     const orphan = table.references.find(
       ({ enforced, childColumns }) =>
         enforced && childColumns.some((column) => replacedValues.has(column) && !given.has(column)),
     );
     if (orphan) return missingParent(orphan);
     if (!base && isLoose(table, named)) return [null, this.#session.writer.rows(table).withDefaults(named)];
-    const gone =
-      base &&
-      ((isNumbered(table) && this.#conflict.kind === 'row-deleted') ||
-        table.key.some((column) => replacedKey.has(column)));
+    const gone = base && table.key.some((column) => replacedKey.has(column));
     const current = gone ? undefined : this.#session.writer.rows(table).read(named);
     if (!values) return current ? [current, null] : null;
     if (!current) return base ? new Refusal(`Its row of ${table.name} has been deleted.`) : [null, values];
-    if (!base && isNumbered(table) && this.#session.rebase.history.get(effectOf(table, current, null).name)?.birth) {
+    if (!base && isNumbered(table) && birthOf(this.#session.db, table, current[table.key[0]] as bigint)) {
       return new Refusal(`Another row of ${table.name} has the number ${named[table.key[0]]}.`);
     }
     const after = current.map((held, column) => {
@@ -191,66 +186,50 @@ class Redo {
     return [current, after];
   }
 
-  /** Puts numbers in place of births. `replaced` gets the columns whose number now belongs to another row. */
-  #resolve(table: Table, cells: Cells, replaced: Set<number>): Row | Refusal {
+  /** Puts numbers in place of births. `replaced` gets the columns whose number is another row's now, or may be. */
+  #resolve(table: Table, cells: Cells, replaced: Map<number, Meant>, isInsert = false): Row | Refusal {
     const row = cells.slice() as Row;
     for (const [column, cell] of cells.entries()) {
       const root = table.columns[column].numbers;
-      const found = root && (cell instanceof Birth ? this.#findBirth(root, cell) : this.#findNumber(root, cell));
-      if (found instanceof Refusal) return found;
-      if (found?.replaced) replaced.add(column);
-      if (found && cell instanceof Birth) row[column] = cell.valueFor(found.number);
+      const named = cell instanceof Birth ? cell : numberIn(cell);
+      if (!root || named === undefined || (isInsert && root === table && table.key[0] === column)) continue;
+      const meant = this.#find(root, named);
+      if (meant instanceof Refusal) return meant;
+      if (meant.row !== 'same') replaced.set(column, meant);
+      if (cell instanceof Birth) row[column] = cell.valueFor(meant.number);
     }
     return row;
   }
 
-  #findNumber(table: Table, value: unknown): Found | undefined {
-    const { kind, seq, basis } = this.#conflict;
-    const number = numberIn(value);
-    if (number === undefined) return undefined;
-    // A transaction's numbers are those that its author saw. A lost value's are those of the conflict's own segment.
-    // A recovery can name a row that was gone before its basis.
-    return this.#find(table, number, ({ bornSeq, diedSeq }) =>
-      kind === 'set-aside' ? diedSeq > basis || bornSeq > seq : diedSeq > 0 && bornSeq >= seq,
-    );
+  #find(table: Table, cell: Birth | bigint): Meant | Refusal {
+    const isOwn = cell instanceof Birth && cell.localSeq === localSeqOf(this.#conflict);
+    const own = isOwn ? this.#numbers.get(numberName(table, cell.number)) : undefined;
+    if (own !== undefined) return { number: own, row: 'same' };
+    const meant = meantBy(this.#session, this.#conflict, table, cell);
+    if (!meant) return this.#findRevived(table, cell as Birth);
+    // The stream does not know of the rows that unsent writes have inserted, this retry among them.
+    const name = numberName(table, meant.number);
+    const isTaken = this.#session.pendings.inserterOf(name)?.written !== undefined || this.revived.has(name);
+    return isTaken ? { ...meant, row: 'other' } : meant;
   }
 
-  #findBirth(table: Table, { localSeq, number }: Birth): Found | Refusal {
-    const { db, pendings, rebase } = this.#session;
-    const { origin } = this.#conflict;
-    const own = localSeq === this.localSeq ? this.#numbers.get(numberName(table, number)) : undefined;
-    if (own !== undefined) return { number: own, replaced: false };
-    const id = transactionId(originById(db, origin)?.replica ?? '', localSeq);
-    if (!isKnownConflict(db, id)) {
-      return this.#find(table, number, ({ birth, bornOrigin }) => birth !== localSeq || bornOrigin !== origin);
-    }
-
-    // Its insert was set aside too, so the row exists only if a retry has brought it back.
+  /** Its insert was set aside too, so the row exists only if an unsent retry has brought it back. */
+  #findRevived(table: Table, birth: Birth): Meant | Refusal {
+    const { db, pendings } = this.#session;
+    const id = inserterOf(db, this.#conflict, birth);
     const missing = new Refusal(`It uses a row of ${table.name} that ${id} inserts; retry that one first.`);
     const pending = pendings.holderOf(`s${id}`);
-    if (!pending) {
-      const revived = rebase.history.finalNumber(origin, localSeq, table, number);
-      return revived ? this.#find(table, revived.number, ({ bornSeq }) => bornSeq > revived.seq) : missing;
-    }
+    if (!pending) return missing;
     const { transaction } = pendings.transactionOf(pending);
-    const indexes = transaction.revives.filter(([, , written]) => written === `${number}`).map(([index]) => index);
+    const indexes = transaction.revives
+      .filter(([, , written]) => written === `${birth.number}`)
+      .map(([index]) => index);
     const row = numberedIn(transaction, pendings.stepsOf(pending)).find(
       (row) => row.table === table && indexes.includes(row.index),
     );
-    return row
-      ? { number: row.number, replaced: pendings.inserterOf(row.name)?.localSeq !== pending.localSeq }
-      : missing;
-  }
-
-  /** `isOther` judges the row that SQLite has given this number in the stream, if there is one. */
-  #find(table: Table, number: bigint, isOther: (history: RowHistory) => boolean): Found {
-    const name = numberName(table, number);
-    const history = this.#session.rebase.history.get(name);
-    const replaced =
-      this.#session.pendings.inserterOf(name)?.written !== undefined ||
-      this.revived.has(name) ||
-      (!!history?.birth && isOther(history));
-    return { number, replaced };
+    if (!row) return missing;
+    const isSame = pendings.inserterOf(row.name)?.localSeq === pending.localSeq && !this.revived.has(row.name);
+    return { number: row.number, row: isSame ? 'same' : 'other' };
   }
 }
 

@@ -63,6 +63,12 @@ function addConflict(db: Connection, row: Omit<ConflictRow, 'changes'>, lost: Lo
   db.run(sql, [id, seq, kind, reason, origin, otherOrigin, clock, tag, basis, encodeLost(lost, layout)]);
 }
 
+export function replaceChanges(db: Connection, { id }: ConflictRow, lost: LostChange[], layout: string): void {
+  const all = lost.flatMap(withStray).map((change) => ({ kept: null, ...change }));
+  db.run('UPDATE _tidemark_conflict SET changes = ? WHERE id = ?', [encodeLost(all, layout), id]);
+  db.run('DELETE FROM _tidemark_conflict_part WHERE first = ?', [id]);
+}
+
 /** Each change is followed by what was kept, as a change of its own. */
 function encodeLost(lost: LostChange[], layout: string): Uint8Array {
   const kept = (change: LostChange) => ({ ...change, before: change.before ?? keyOf(change), after: change.kept });
@@ -104,7 +110,7 @@ export function addToGroup(db: Connection, place: Place, reason: string, lost: L
   db.run(sql, [place.id, place.id, encodeLost(lost, place.layout), place.id]);
 }
 
-export function addLosses(db: Connection, { id, seq, layout }: Place, losses: Loss[]): void {
+export function addLosses(db: Connection, { id, seq, basis, layout }: Place, losses: Loss[]): void {
   // An id goes by the change, so that a replica that lacks some of the tables gives the same ids.
   const counts: number[] = [];
   losses.forEach(({ kind, index, loser, winnerOrigin, table, before, after, kept }) => {
@@ -123,7 +129,8 @@ export function addLosses(db: Connection, { id, seq, layout }: Place, losses: Lo
       reason: REASONS[kind],
       otherOrigin: winnerOrigin,
       tag: 0,
-      basis: seq,
+      // An edit that found no row names rows as its author saw them. The other losers name those that were there.
+      basis: kind === 'row-deleted' && before ? basis : seq,
     };
     addConflict(db, row, [{ table, clock: loser.clock, before, after, kept, assigned: false, own: false }], layout);
   });

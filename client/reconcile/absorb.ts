@@ -10,6 +10,7 @@ import { beginReplica, createBookkeeping, uninstall } from '../replica/install.t
 import { enrolledOf, notMigrated, readEnrolled, readState } from '../replica/state.ts';
 import { type Definition, define } from '../schema/definition.ts';
 import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
+import { isNumbered } from '../schema/table.ts';
 import type { Change } from '../seal/transaction.ts';
 import { foldCase, type Row, same } from '../sqlite/value.ts';
 import type { Member } from '../stream/index.ts';
@@ -72,8 +73,14 @@ export function absorb(engine: Engine, options: CallOptions & { doubtful: boolea
           table: session.schema.byName.get(foldCase(change.table.name)) ?? change.table,
         });
         const reissuer = new Reissuer(session);
+        // A row under a number that the store has used is not the one that had it, and needs a birth to say so.
+        const withBirth = (change: Change) => {
+          const { table, after } = change;
+          const number = isNumbered(table) ? (after?.[table.key[0]] as bigint) : undefined;
+          return { ...change, assigned: number !== undefined && number <= session.rebase.history.top(table) };
+        };
         const { sealable, asides } = reissuer.offer(
-          offers.filter(({ stands }) => stands).map(({ change }) => rehome(change)),
+          offers.filter(({ stands }) => stands).map(({ change }) => withBirth(rehome(change))),
         );
         for (const { change, locals } of offers)
           session.writer.writeLocals(rehome(change).table, change.after as Row, locals);

@@ -4,6 +4,7 @@
  * file first moves its rows to where the stream has them.
  */
 import { TidemarkError } from '../../protocol/errors.ts';
+import { type Born, birthsIn } from '../apply/births.ts';
 import type { CellWrite } from '../apply/history.ts';
 import { type Effect, effectOf } from '../capture/net.ts';
 import { COUNTED } from '../migrate/counts.ts';
@@ -11,7 +12,7 @@ import { successionOf } from '../migrate/patch.ts';
 import type { Session } from '../replica/session.ts';
 import type { Rename } from '../schema/definition.ts';
 import { columnIndex } from '../schema/read-table.ts';
-import { isNumbered, numberName, numberNamed, type Table } from '../schema/table.ts';
+import { isNumbered, numberName, type Table } from '../schema/table.ts';
 import { isBackfill } from '../seal/clock.ts';
 import { exactText, highestOf, type Row } from '../sqlite/value.ts';
 import { ViewReader, viewOf } from './diff.ts';
@@ -49,27 +50,25 @@ class Numbering {
   readonly #session: Session;
   readonly #table: Table;
   readonly #content: number[];
+  readonly #births: Map<bigint, Born>;
 
   constructor(session: Session, side: Side, table: Table, content: number[]) {
     this.side = side;
     this.#session = session;
     this.#table = table;
     this.#content = content;
+    this.#births = birthsIn(side.db, table);
   }
 
-  /** The numbers that SQLite assigned, as far as the history knows. */
+  /** The numbers that SQLite assigned. */
   assigned(): bigint[] {
-    const { id } = this.#table;
-    return this.side.db
-      .all<{ mark: string }>('SELECT mark FROM _tidemark_history WHERE mark > ? AND mark < ? AND birth', [
-        `${id}:`,
-        `${id};`,
-      ])
-      .map(({ mark }) => numberNamed(mark));
+    return [...this.#births.keys()];
   }
 
   birthOf(number: bigint): CellWrite {
-    return this.side.writesOf(numberName(this.#table, number))[0];
+    const born = this.#births.get(number);
+    if (!born) return this.side.writesOf(numberName(this.#table, number))[0];
+    return ['', born.bornClock, born.bornOrigin, born.bornSeq, born.birth];
   }
 
   /** Equal on both sides for one row. A clock does not tell a tool's rows apart, nor those of a file and its copy. */
@@ -87,7 +86,7 @@ class Numbering {
 
   /** Finds this side's rows whose inserts it has forgotten, by the values that `other` has for them. */
   lookalikesOf(other: Numbering, admits: (number: bigint) => boolean): (number: bigint) => bigint | undefined {
-    const find = lookalikesIn(this.side.db, this.#table, other.#table, (number, birth) => !birth && admits(number));
+    const find = lookalikesIn(this.side.db, this.#table, other.#table, admits);
     return (number) => find(other.read(number));
   }
 
@@ -150,9 +149,16 @@ function move({ db, writer }: Session, table: Table, moves: Moves): void {
   }
   const refusal = writer.write([...leaving, ...arriving]);
   if (refusal) throw new TidemarkError('database', `Rows of ${table.name} could not be renumbered. ${refusal.reason}`);
-  const rename = 'UPDATE OR REPLACE _tidemark_history SET mark = ? WHERE mark = ?';
-  for (const prefix of ['', COUNTED]) {
+  for (const [name, prefix] of [
+    ['history', ''],
+    ['history', COUNTED],
+    ['born', ''],
+  ]) {
+    const rename = `UPDATE OR REPLACE _tidemark_${name} SET mark = ? WHERE mark = ?`;
     for (const { name } of leaving) db.run(rename, [`~${name}`, prefix + name]);
+    // What was known of the row that had the number before does not pass to the one that arrives.
+    for (const { name: mark } of name === 'born' ? arriving : [])
+      db.run('DELETE FROM _tidemark_born WHERE mark = ?', [mark]);
     for (const [i, { name }] of leaving.entries()) db.run(rename, [prefix + arriving[i].name, `~${name}`]);
   }
 }

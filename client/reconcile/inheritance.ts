@@ -1,19 +1,22 @@
 /** The file's unsent transactions, and what the stream knows of them, at the moment when it takes the stream's state. */
+import { birthOf, birthsSince } from '../apply/births.ts';
 import { findOrigin, type Origin } from '../apply/ledger.ts';
 import { numberedIn } from '../apply/merge.ts';
 import { covers } from '../capture/trail.ts';
+import { GONE, mapNumbers, type Standpoint, tookNumber } from '../conflicts/numbers.ts';
 import { isKnownConflict } from '../conflicts/table.ts';
 import { UNACCOUNTED, unaccounted } from '../migrate/doubts.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts';
+import { isBackfill } from '../seal/clock.ts';
 import { listOutbox, outboxHash } from '../seal/outbox.ts';
 import { hasPlace } from '../seal/place.ts';
 import type { Sealable } from '../seal/sealer.ts';
-import { Birth, type Cells, type Change, type Transaction, transactionId } from '../seal/transaction.ts';
+import { Birth, type Cells, type Change, type Form, type Transaction, transactionId } from '../seal/transaction.ts';
 import { foldCase } from '../sqlite/value.ts';
 import type { Mirror } from './mirror.ts';
 import { Moves, type SentRow, sentRows } from './moves.ts';
-import { type Keepsake, Reissuer } from './reissuer.ts';
+import { type Earlier, type Keepsake, Reissuer } from './reissuer.ts';
 import { MAY_BE_REUSED, referringToReused } from './reused.ts';
 import { remainder, type Twin, writtenAs } from './twin.ts';
 
@@ -32,9 +35,8 @@ interface Recovered {
   moves: Moves;
 }
 
-interface Unsent {
+interface Unsent extends Standpoint {
   transaction: Transaction;
-  basis: number;
   layout: string;
   replicaSeq: number;
   keepsakes?: Map<number, Keepsake>;
@@ -123,15 +125,18 @@ export class Inheritance {
         if (keepsake.locals || keepsake.row || pending.numbers) keepsakes.set(index, keepsake);
       }
       this.unsent.push({
-        transaction: recovered ? this.#moved(session, transaction, recovered) : transaction,
+        transaction: recovered ? this.#moved(session, transaction, basis, recovered) : transaction,
         // A reseeded stream counts anew, so only the values can tell what a transaction has missed.
         basis: recovered ? Infinity : basis,
+        // Below the horizon, the delete that freed a number may be forgotten.
+        seq: !recovered && basis < mirror.member.horizon ? basis : Infinity,
         layout: outbox.open(replicaSeq).layout,
         replicaSeq,
         keepsakes: keepsakes.size > 0 ? keepsakes : undefined,
       });
     }
-    const forgotten = this.unsent.filter(({ basis }) => basis < mirror.member.horizon);
+    const since = birthsSince(mirror.db) ?? 0;
+    const forgotten = this.unsent.filter(({ basis }) => basis < since);
     this.#doubtful = referringToReused(
       session,
       mirror,
@@ -151,7 +156,8 @@ export class Inheritance {
         table: hasPlace(change) ? (session.schema.byName.get(foldCase(change.table.name)) as Table) : change.table,
       })),
     });
-    for (const { transaction: old, basis, keepsakes } of this.unsent) {
+    for (const { transaction: old, basis, seq, keepsakes } of this.unsent) {
+      const standpoint = { basis, seq };
       let [transaction, kept] = [rehome(old), keepsakes];
       const { localSeq, trail, migration, changes } = transaction;
       const sent = this.#evidence.twin.sentOf(transaction);
@@ -172,20 +178,25 @@ export class Inheritance {
         else doubt = UNDECIDED;
       }
       if (this.#doubtful.has(localSeq) && !migration && !doubt) transaction.aside ??= MAY_BE_REUSED;
-      if (!migration) reissuer.reissue(transaction, basis, kept, doubt, extra);
+      if (!migration) reissuer.reissue(transaction, standpoint, kept, doubt, extra);
       else if (migration.ordinary)
-        reissuer.reissue({ ...transaction, migration: undefined }, basis, keepsakes, doubt, extra);
+        reissuer.reissue({ ...transaction, migration: undefined }, standpoint, keepsakes, doubt, extra);
       else {
         const lost = unaccounted(session, transaction, basis, reissuer.numberOf);
         const whole = { ...transaction, changes: lost, part: undefined, more: undefined };
-        if (lost.length > 0) reissuer.reissue(whole, basis, undefined, UNACCOUNTED, extra);
+        if (lost.length > 0) reissuer.reissue(whole, standpoint, undefined, UNACCOUNTED, extra);
       }
     }
     reissuer.flush();
   }
 
   /** The transaction, with the rows that were there before the reseed under their numbers in the new stream. */
-  #moved({ db, pendings }: Session, transaction: Transaction, { sentUpto, moves }: Recovered): Transaction {
+  #moved(
+    { db, pendings }: Session,
+    transaction: Transaction,
+    basis: number,
+    { sentUpto, moves }: Recovered,
+  ): Transaction {
     const move = ({ table }: Change, cells: Cells | null | undefined) => {
       const numbered = cells?.map((cell, i) => {
         if (!(cell instanceof Birth) || cell.localSeq > sentUpto) return cell;
@@ -196,8 +207,12 @@ export class Inheritance {
       });
       return numbered ? moves.cells(table, numbered) : null;
     };
+    const voidReplaced = (root: Table, cell: Birth | bigint, form: Form) =>
+      !(cell instanceof Birth) && tookNumber(birthOf(db, root, cell), { basis, seq: basis })
+        ? new Birth(GONE, cell, form)
+        : undefined;
     const changes = transaction.changes.map((change) => {
-      const { table, before, old, after } = change;
+      const { table, before, old, after } = mapNumbers(change, voidReplaced);
       const key = !before && isNumbered(table) ? table.key[0] : -1;
       const values = move(change, after)?.map((cell, i) => (i === key ? after?.[i] : cell)) ?? null;
       return { ...change, before: move(change, before), old: move(change, old), after: values };
@@ -205,18 +220,21 @@ export class Inheritance {
     return { ...transaction, changes };
   }
 
-  #numberOf({ db, rebase }: Session, table: Table, birth: Birth): bigint | undefined {
+  #numberOf({ db, rebase }: Session, table: Table, birth: Birth): ReturnType<Earlier> {
     if (this.#evidence.recovered) return undefined;
     const recorded = this.#numbers.get(`${birth.localSeq}/${table.name}/${birth.number}`);
     const twins = this.#sentAs.get(birth.localSeq);
-    if (recorded && !twins) return recorded;
     const localSeq = twins?.sent.localSeq ?? birth.localSeq;
-    if (isKnownConflict(db, transactionId(this.#replica, localSeq))) return undefined;
+    if (!(recorded && !twins) && isKnownConflict(db, transactionId(this.#replica, localSeq))) return undefined;
     const written = twins ? writtenAs(twins.ours, twins.sent, table, birth.number) : birth.number;
-    const final = rebase.history.finalNumber(this.origin?.id ?? -1, localSeq, table, written)?.number;
-    if (final !== undefined || recorded !== null) return final ?? written;
-    const history = rebase.history.get(numberName(table, written));
-    return history?.birth === localSeq && history.bornOrigin === this.origin?.id ? written : undefined;
+    const final =
+      (twins ? undefined : recorded) ??
+      rebase.history.finalNumber(this.origin?.id ?? -1, localSeq, table, written)?.number;
+    const born = birthOf(db, table, final ?? written);
+    if (!born) return final ?? (recorded === null ? undefined : written);
+    // Each replica's run of a migration has its own birth for one row.
+    const isItself = isBackfill(born.bornClock) || (born.birth === localSeq && born.bornOrigin === this.origin?.id);
+    return isItself ? (final ?? written) : final === undefined && recorded === null ? undefined : null;
   }
 }
 

@@ -1,3 +1,4 @@
+import { type Born, birthOf, birthsIn, birthsSince } from '../apply/births.ts';
 import { History } from '../apply/history.ts';
 import { findOrigin } from '../apply/ledger.ts';
 import { numberedIn } from '../apply/merge.ts';
@@ -18,6 +19,7 @@ export interface SentRow {
   number: bigint;
   localSeq: number;
   written: bigint;
+  clock: number;
   /** Its values as inserted, if the stream may have forgotten where it went. */
   inserted?: Row;
 }
@@ -32,6 +34,7 @@ export function sentRows({ pendings }: Session, pending: Pending, forgotten = fa
     number,
     localSeq,
     written,
+    clock: transaction.changes[index].clock,
     inserted: rows.get(index),
   }));
 }
@@ -63,23 +66,31 @@ export class Moves {
       const table = schema.byName.get(foldCase(held.name));
       if (!table) continue;
       const landed = new Map<bigint, bigint>();
-      const missing: SentRow[] = [];
+      let missing: SentRow[] = [];
       for (const row of some) {
         const { number, localSeq, written } = row;
         const final = history.finalNumber(origin, localSeq, table, written)?.number ?? written;
-        const born = history.get(numberName(table, final));
+        const born = birthOf(db, table, final);
         if (born?.birth === localSeq && born.bornOrigin === origin) landed.set(number, final);
         else if (row.inserted) missing.push(row);
       }
-      if (file && missing.length > 0) {
+      // The record of where a row went is pruned, but its birth still has the clock of its insert.
+      const births = missing.length > 0 ? birthsIn(db, table) : new Map<bigint, Born>();
+      const byClock = new Map(
+        births
+          .entries()
+          .filter(([, born]) => born.bornOrigin === origin)
+          .map(([final, { birth, bornClock }]) => [`${birth} ${bornClock}`, final]),
+      );
+      missing = missing.filter(({ number, localSeq, clock }) => {
+        const final = byClock.get(`${localSeq} ${clock}`);
+        if (final !== undefined) landed.set(number, final);
+        return final === undefined;
+      });
+      if (file && missing.length > 0 && birthsSince(db)) {
         const [top, taken] = [file.rebase.history.top(held), new Set(landed.values())];
         const asked = new Set(missing.map(({ written }) => written));
-        const find = lookalikesIn(
-          db,
-          table,
-          held,
-          (number, birth, bornOrigin) => (number > top || asked.has(number)) && (!birth || bornOrigin === origin),
-        );
+        const find = lookalikesIn(db, table, held, (number) => number > top || asked.has(number));
         for (const { number, inserted } of missing) {
           const final = find(file.writer.rows(held).read(inserted as Row)) ?? find(inserted);
           if (final === undefined || taken.has(final)) continue;

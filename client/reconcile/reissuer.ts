@@ -2,18 +2,21 @@
  * Redoes writes on a state that their author never saw, where the history cannot say what was concurrent. A write stands
  * where the values that it replaced are still there. Otherwise it enters the stream as a conflict.
  */
-import { checkWithoutHistory, keysOnly } from '../apply/foreign-keys.ts';
+import { birthOf } from '../apply/births.ts';
+import { checkWithoutHistory, keysOnly, missingParent } from '../apply/foreign-keys.ts';
+import { without } from '../apply/keep.ts';
 import { numberedIn } from '../apply/merge.ts';
 import { Plan, type Setting, type Step } from '../apply/plan.ts';
 import { Refusal } from '../apply/refusal.ts';
 import { addRenumbering } from '../apply/renumberings.ts';
 import type { Captured, Effect } from '../capture/net.ts';
+import { GONE, hasRow, mapNumbers, type Standpoint, tookNumber, VACANT } from '../conflicts/numbers.ts';
 import { isKnownConflict, openConflict } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, numberName, type Table } from '../schema/table.ts';
 import { hasPlace, withStray } from '../seal/place.ts';
 import type { Sealable } from '../seal/sealer.ts';
-import { Birth, type Cells, type Change, type Form, isPart, numberIn, type Transaction } from '../seal/transaction.ts';
+import { Birth, type Cells, type Change, type Form, isPart, type Transaction } from '../seal/transaction.ts';
 import { highestOf, type Row, same } from '../sqlite/value.ts';
 
 const SEGMENT_CHANGES = 2000;
@@ -35,11 +38,18 @@ export interface Offered {
   asides: Sealable[];
 }
 
+/** The number of a row that was born in a transaction which is not reissued; null if another row has taken it since. */
+export type Earlier = (table: Table, birth: Birth) => bigint | null | undefined;
+
 export class Reissuer {
   readonly #session: Session;
-  readonly #earlier: (table: Table, birth: Birth) => bigint | undefined;
+  readonly #earlier: Earlier;
   /** By an old transaction's `local_seq` and a birth's name: its number now, and the new transaction that inserts it. */
   readonly #births = new Map<string, { number: bigint; localSeq: number }>();
+  /** The names that those rows have now. The stream does not know of them yet. */
+  readonly #taken = new Set<string>();
+  /** The old `local_seq` of each transaction so far. */
+  readonly #redone = new Set<number>();
   /** By their old `local_seq`, the new one of the transactions that were set aside. */
   readonly #asides = new Map<number, number>();
   /** Those of them that the stream may well hold. What builds on one stands or falls by its own values. */
@@ -49,8 +59,7 @@ export class Reissuer {
   #queue: Sealable[] = [];
   #queued = 0;
 
-  /** `earlier` gives the numbers of the rows that were born in transactions which are not reissued. */
-  constructor(session: Session, earlier: (table: Table, birth: Birth) => bigint | undefined = () => undefined) {
+  constructor(session: Session, earlier: Earlier = () => undefined) {
     this.#session = session;
     this.#earlier = earlier;
   }
@@ -58,7 +67,7 @@ export class Reissuer {
   /** Redoes a transaction whole, or sets it aside. `doubt` is a reason not to try. */
   reissue(
     transaction: Transaction,
-    basis: number,
+    standpoint: Standpoint,
     keepsakes: Map<number, Keepsake> | undefined,
     doubt: string | undefined,
     extra: Partial<Sealable> = {},
@@ -66,6 +75,7 @@ export class Reissuer {
     const { localSeq, tag, trail, part, more, follows, inherits } = transaction;
     const { db, writer, rebase, nowMs } = this.#session;
     if (!part) this.#run = [];
+    this.#redone.add(localSeq);
     const defaultsFor = ({ table, before, after }: Change) =>
       !before && hasPlace({ table }) ? writer.rows(table).withDefaults(after as Row) : undefined;
     const changes = transaction.changes.map((change, index) =>
@@ -81,14 +91,14 @@ export class Reissuer {
       (follows.some((other) => this.#asides.has(other) && !this.#doubted.has(other))
         ? 'It builds on a transaction that was set aside.'
         : undefined);
-    const outcome = reason === undefined ? this.#attempt({ ...transaction, changes }, basis) : new Refusal(reason);
+    const outcome = reason === undefined ? this.#attempt({ ...transaction, changes }, standpoint) : new Refusal(reason);
     const common = { tag, trail, settles, part, more, inherits, ...extra };
     const next = this.#nextLocalSeq();
     if (outcome instanceof Refusal) {
       this.#asides.set(localSeq, next);
       if (doubt !== undefined && !more) this.#doubted.add(localSeq);
-      const aside = this.aside(changes, outcome.reason);
-      this.push({ ...common, ...aside, changes: aside.changes?.map((change) => this.#markReplaced(change, basis)) });
+      const voided = changes.map((change) => this.#voidReplaced(change, standpoint));
+      this.push({ ...common, ...this.aside(voided, outcome.reason) });
       if (this.#run.length > 0) rebase.setRunAside(next);
       for (const earlier of this.#run.splice(0)) this.#asides.set(earlier.old, earlier.localSeq);
       return;
@@ -100,6 +110,7 @@ export class Reissuer {
     const positions = new Map(outcome.map(({ index }, position) => [index, position]));
     for (const { table, index, birthName, written, number } of numberedIn(transaction, outcome)) {
       this.#births.set(`${localSeq}/${birthName}`, { number, localSeq: next });
+      this.#taken.add(numberName(table, number));
       const revived = transaction.revives.find(([other]) => other === index);
       revives.push([positions.get(index) as number, revived?.[1] ?? localSeq, revived?.[2] ?? `${written}`]);
       const from = keepsakes?.get(index)?.number ?? written;
@@ -122,7 +133,7 @@ export class Reissuer {
         revives: [],
         changes: some,
       };
-      const outcome = this.#attempt(transaction, Infinity);
+      const outcome = this.#attempt(transaction);
       if (outcome instanceof Refusal) return outcome;
       for (const { birthName, number } of numberedIn(transaction, outcome))
         this.#births.set(`0/${birthName}`, { number, localSeq: this.#nextLocalSeq() });
@@ -146,34 +157,45 @@ export class Reissuer {
     };
   }
 
-  /** A transaction that only carries these changes into the list of conflicts. With `localSeq`, the births of 0 that did not take place are its own. */
-  aside(changes: Change[], reason: string, localSeq = 0): Sealable {
-    const carry = (table: Table, cells: Cells | null) =>
-      cells?.map((cell, i) => {
-        if (!(cell instanceof Birth)) return cell;
-        const root = table.columns[i].numbers;
-        const born = root && this.#births.get(`${cell.localSeq}/${numberName(root, cell.number)}`);
-        if (born) return new Birth(born.localSeq, born.number, cell.form);
-        const number = root && !this.#asides.has(cell.localSeq) ? this.#earlier(root, cell) : undefined;
-        return number === undefined
-          ? new Birth(this.#asides.get(cell.localSeq) ?? (cell.localSeq === 0 ? localSeq : 0), cell.number, cell.form)
-          : cell.valueFor(number);
-      }) ?? null;
-    const carried = changes.flatMap(withStray).map(({ table, before, after, assigned }) => ({
-      table,
-      before: carry(table, before),
-      after: carry(table, after),
-      assigned,
-      own: false,
-      clock: 0,
-    }));
+  /**
+   * A transaction that only carries these changes into the list of conflicts. With `localSeq`, the births of `own` that did
+   * not take place are its own.
+   */
+  aside(changes: Change[], reason: string, localSeq = VACANT, own = 0): Sealable {
+    const carry = (root: Table, cell: Birth | bigint, form: Form) => {
+      // A number that no row has could go to another in this very segment.
+      if (!(cell instanceof Birth))
+        return hasRow(this.#session, root, cell) ? undefined : new Birth(VACANT, cell, form);
+      if (cell.localSeq === GONE) return cell;
+      const born = this.#births.get(`${cell.localSeq}/${numberName(root, cell.number)}`);
+      if (born) return new Birth(born.localSeq, born.number, form);
+      const number = this.numberOf(root, cell);
+      if (number !== undefined && hasRow(this.#session, root, number)) return cell.valueFor(number);
+      return new Birth(
+        this.#asides.get(cell.localSeq) ?? (cell.localSeq === own ? localSeq : VACANT),
+        cell.number,
+        form,
+      );
+    };
+    const carried = changes
+      .flatMap(withStray)
+      .map((change) => mapNumbers(change, carry))
+      .map(({ table, before, after, assigned }) => ({
+        table,
+        before,
+        after,
+        assigned,
+        own: false,
+        clock: 0,
+      }));
     return { tag: 0, captures: [], changes: carried, aside: reason };
   }
 
   /** The number that a row of an old transaction has now. */
   readonly numberOf = (table: Table, birth: Birth): bigint | undefined =>
     this.#births.get(`${birth.localSeq}/${numberName(table, birth.number)}`)?.number ??
-    (this.#asides.has(birth.localSeq) ? undefined : this.#earlier(table, birth));
+    this.#earlierNumber(table, birth) ??
+    undefined;
 
   push(sealable: Sealable): void {
     if (isPart(sealable)) this.flush();
@@ -188,22 +210,43 @@ export class Reissuer {
     this.#queued = 0;
   }
 
-  /**
-   * The conflict gets a new basis, so a retry would take a number for the row that has it now. One that has gone to another
-   * row since `basis` becomes a birth that never took place.
-   */
-  #markReplaced(change: Change, basis: number): Change {
-    const { table, before, after } = change;
-    const mark = (cells: Cells | null) =>
-      cells?.map((cell, i) => {
-        const root = table.columns[i].numbers;
-        const isInserted = !before && root === table && table.key[0] === i;
-        const number = cell instanceof Birth || isInserted ? undefined : numberIn(cell);
-        if (!root || number === undefined) return cell;
-        const history = this.#session.rebase.history.get(numberName(root, number));
-        return history?.birth && history.diedSeq > basis ? new Birth(0, number, typeof cell as Form) : cell;
-      }) ?? null;
-    return { ...change, before: mark(before), after: mark(after) };
+  #earlierNumber(table: Table, birth: Birth): ReturnType<Earlier> {
+    const { localSeq } = birth;
+    return localSeq <= VACANT || localSeq === GONE || this.#redone.has(localSeq)
+      ? undefined
+      : this.#earlier(table, birth);
+  }
+
+  /** Voids the numbers of the rows that have gone since the change was written, if another row has one or could get it. */
+  #voidReplaced(change: Change, standpoint: Standpoint): Change {
+    return mapNumbers(change, (root, cell, form) => {
+      const number = cell instanceof Birth ? this.#earlierNumber(root, cell) : cell;
+      if (number === undefined) return undefined;
+      const isGone =
+        number === null ||
+        this.#taken.has(numberName(root, number)) ||
+        (cell instanceof Birth
+          ? !hasRow(this.#session, root, number)
+          : tookNumber(birthOf(this.#session.db, root, cell), standpoint));
+      return isGone ? new Birth(GONE, number ?? (cell as Birth).number, form) : undefined;
+    });
+  }
+
+  /** Refuses an edit or a child of a row whose number is another's. Its delete has nothing left to do. */
+  #withoutReplaced(transaction: Transaction, standpoint: Standpoint): Transaction | Refusal {
+    const done = new Set<number>();
+    for (const [index, change] of transaction.changes.entries()) {
+      const { table, before, after } = this.#voidReplaced(change, standpoint);
+      const isGone = (cells: Cells | null, columns: number[]) =>
+        columns.map((i) => cells?.[i]).some((cell) => cell instanceof Birth && cell.localSeq === GONE);
+      if (isGone(before, table.key)) {
+        if (after) return outdated(table);
+        done.add(index);
+      }
+      const orphan = table.references.find(({ enforced, childColumns }) => enforced && isGone(after, childColumns));
+      if (orphan) return missingParent(orphan);
+    }
+    return without(transaction, done);
   }
 
   #nextLocalSeq(): number {
@@ -220,19 +263,21 @@ export class Reissuer {
     });
   }
 
-  #attempt(transaction: Transaction, basis: number): Step[] | Refusal {
+  #attempt(given: Transaction, standpoint?: Standpoint): Step[] | Refusal {
     const { writer, rebase, state } = this.#session;
-    const homeless = transaction.changes.find(
+    const homeless = given.changes.find(
       (change) => !hasPlace(change) || change.stray?.after?.some((cell) => (cell ?? null) !== null),
     );
     if (homeless) return new Refusal(`A migration has left no place for some of its values in ${homeless.table.name}.`);
+    const transaction = standpoint ? this.#withoutReplaced(given, standpoint) : given;
+    if (transaction instanceof Refusal) return transaction;
     const { numberOf } = this;
     const setting: Setting = {
       history: rebase.history,
       writer,
       replica: state.replica,
       origin: NOBODY,
-      basis,
+      basis: standpoint?.basis ?? Infinity,
       calm: false,
       rebuiltSeq: 0,
       replicaOf: () => '',
@@ -251,12 +296,13 @@ export class Reissuer {
     // Foreign keys need hold only at the end of a large transaction.
     const earlier = () => (transaction.part ? this.#run.flatMap(({ keyed }) => keyed) : []);
     const judge = () => (transaction.more ? null : checkWithoutHistory(writer, [...earlier(), ...plan.steps]));
-    const refusal =
-      plan.refusal ??
-      (stale && new Refusal(`Its row of ${stale.table.name} has been changed or deleted since it was written.`)) ??
-      writer.write(plan.steps, judge);
+    const refusal = plan.refusal ?? (stale && outdated(stale.table)) ?? writer.write(plan.steps, judge);
     return refusal ?? plan.steps;
   }
+}
+
+function outdated({ name }: Table): Refusal {
+  return new Refusal(`Its row of ${name} has been changed or deleted since it was written.`);
 }
 
 /** True if the row holds what the change replaced, or already what it writes. */

@@ -3,6 +3,7 @@
  * Each replica then sends what it holds beyond that, and takes the result.
  */
 import type { ErrorKind } from '../../protocol/errors.ts';
+import { setBirthsSince } from '../apply/births.ts';
 import { History } from '../apply/history.ts';
 import type { Engine } from '../replica/engine.ts';
 import { addMembers, membershipOf, updateEnrolled } from '../replica/state.ts';
@@ -47,8 +48,10 @@ export async function reseed(engine: Engine, { apiKey, ticket, ...options }: Res
         cells = iif(cells IS NULL, NULL, (SELECT json_group_array(json_set(value, '$[3]', 1)) FROM json_each(cells)));
       UPDATE _tidemark_conflict SET seq = 1, basis = 1, settledSeq = min(settledSeq, 1);
       UPDATE _tidemark_birth SET seq = 1;
+      UPDATE _tidemark_born SET bornSeq = 1, diedSeq = min(diedSeq, 1);
       UPDATE _tidemark_link SET seq = min(seq, 1);
       DELETE FROM _tidemark_staged`);
+    setBirthsSince(db, 0);
     updateEnrolled(db, { store: { ...copy.store, rebuiltSeq: 0, basis: 1 } });
     const path = await copy.cut();
     const { signal } = options;

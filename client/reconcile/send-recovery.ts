@@ -4,11 +4,12 @@ import { addToTotal, amountOf } from '../apply/counter.ts';
 import { heirMark } from '../apply/heirs.ts';
 import type { CellWrite } from '../apply/history.ts';
 import type { Origin } from '../apply/ledger.ts';
+import { localSeqOf, mapNumbers, VACANT } from '../conflicts/numbers.ts';
 import { type ConflictRow, isKnownConflict, lostChanges, openConflict, openConflicts } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
-import { numberName, rowName } from '../schema/table.ts';
+import { numberName, rowName, type Table } from '../schema/table.ts';
 import type { Sealable } from '../seal/sealer.ts';
-import { Birth, type Cells, type Change, type Form, numberIn } from '../seal/transaction.ts';
+import { Birth, type Change, type Form, numberIn } from '../seal/transaction.ts';
 import type { Row } from '../sqlite/value.ts';
 import type { Blanks } from './blanks.ts';
 import type { Doubt, Forks } from './lost-cells.ts';
@@ -51,8 +52,8 @@ export function sealRecovery(stream: Session, copy: Mirror, blanks: Blanks, move
   const { taken, sealable, asides } = reissuer.offer([...offered.keys()]);
   const recovered = taken.map((change) => offered.get(change) as { change: Change; writes: CellWrite[] });
   const sealables: Sealable[] = [{ ...sealable, recovery: recoveryOf(forks, recovered) }, ...asides];
-  const setAside = (some: Change[], reason: string) =>
-    sealables.push(reissuer.aside(some, reason, stream.state.localSeq + sealables.length + 1));
+  const setAside = (some: Change[], reason: string, own = 0) =>
+    sealables.push(reissuer.aside(some, reason, stream.state.localSeq + sealables.length + 1, own));
   for (const settles of settledBy(forks)) sealables.push({ tag: 0, captures: [], settles });
   if (split.length > 0)
     setAside(
@@ -60,14 +61,15 @@ export function sealRecovery(stream: Session, copy: Mirror, blanks: Blanks, move
       REASONS.split,
     );
   for (const { change, doubt } of doubts) if (doubt !== 'split') setAside([withBirths(change, born)], REASONS[doubt]);
-  const { names } = copy.replica.write((session) => session);
   for (const conflict of openConflicts(copy.db).filter((one) => isNewConflict(forks, one))) {
-    const move = ({ table }: Change, cells: Cells | null) => cells && moves.cells(table, cells);
-    const lost = lostChanges(copy.db, conflict, names);
-    setAside(
-      lost.map((change) => ({ ...change, before: move(change, change.before), after: move(change, change.after) })),
-      conflict.reason,
-    );
+    const move = (root: Table, cell: Birth | bigint, form: Form) => {
+      // Here the births of 0 are the recovered rows'.
+      if (cell instanceof Birth) return cell.localSeq === VACANT ? new Birth(-1, cell.number, form) : cell;
+      const birth = new Birth(0, moves.of(root).get(cell) ?? cell, form);
+      return born.has(numberName(root, birth.number)) ? birth : birth.valueFor(birth.number);
+    };
+    const lost = lostChanges(copy.db, conflict, stream.names).map((change) => mapNumbers(change, move));
+    setAside(lost, conflict.reason, localSeqOf(conflict) ?? NaN);
   }
   // The replicas that have heirs must know it when they follow.
   for (const { replica } of inheritedIn(copy.db).filter(({ replica }) => !forks.theirs.history.get(heirMark(replica))))

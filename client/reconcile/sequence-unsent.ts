@@ -5,6 +5,7 @@
 
 import { cellsOf } from '../apply/history.ts';
 import { findOrigin } from '../apply/ledger.ts';
+import { restateConflicts } from '../conflicts/numbers.ts';
 import { judgeMigration, type Migration, withDetour } from '../migrate/migration.ts';
 import type { Session } from '../replica/session.ts';
 import { updateEnrolled } from '../replica/state.ts';
@@ -39,7 +40,7 @@ export function sequenceUnsent(copy: Mirror, uptoSegment = Infinity): Blanks {
         store = verdict?.definition ?? withDetour(store, migration) ?? store;
         return { before, repeats: !verdict && isAdditive(shapeOf(store), shapeOf(migration.to)) };
       });
-    adopt(first, copy, store);
+    restateConflicts(adopt(first, copy, store));
     return blanks;
   });
 }
@@ -73,7 +74,7 @@ function rewriteCells({ db, schema, rebase }: Session, migrations: Migration[], 
 }
 
 /** Makes the copy's schema and the store's one. The store's stands if it extends the file's. */
-function adopt(session: Session, copy: Mirror, store: Definition): void {
+function adopt(session: Session, copy: Mirror, store: Definition): Session {
   const { db, definition } = session;
   const extended = isAdditive(shapeOf(store), shapeOf(definition));
   const known = new Set(store.lineage.map(({ layout }) => layout));
@@ -82,5 +83,5 @@ function adopt(session: Session, copy: Mirror, store: Definition): void {
     ? { ...store, members: assignIds(memberNames(store), definition.members) }
     : { ...definition, lineage };
   const widened = adopted.layout === definition.layout ? session : copy.reshaper.widen(session, adopted);
-  widened.reopen(() => updateEnrolled(db, { store: adopted, definition: adopted }));
+  return widened.reopen(() => updateEnrolled(db, { store: adopted, definition: adopted }));
 }

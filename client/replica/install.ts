@@ -1,9 +1,11 @@
 import { statSync } from 'node:fs';
 import type { Cursor } from '../../protocol/cursor.ts';
+import { decodeEntry } from '../../protocol/entry.ts';
 import { ZERO_HASH } from '../../protocol/ids.ts';
+import { BIRTH_TABLES, birthsSince, setBirthsSince } from '../apply/births.ts';
 import { HISTORY_TABLES } from '../apply/history.ts';
 import { LEDGER_TABLES } from '../apply/ledger.ts';
-import { LINK_TABLES } from '../apply/links.ts';
+import { ensureLinks, LINK_TABLES } from '../apply/links.ts';
 import { PENDING_TABLES } from '../apply/pending.ts';
 import { RENUMBERING_INDEXES, RENUMBERING_TABLES } from '../apply/renumberings.ts';
 import { STAGING_TABLES } from '../apply/staging.ts';
@@ -11,6 +13,7 @@ import { removeStandIns } from '../apply/trigger-control.ts';
 import { createLog, widenLog } from '../capture/log.ts';
 import { captureTriggers, isCaptureTrigger } from '../capture/triggers.ts';
 import type { About } from '../checkpoint/file.ts';
+import { RESEEDED } from '../conflicts/numbers.ts';
 import { CONFLICT_INDEXES, CONFLICT_TABLES } from '../conflicts/table.ts';
 import { isOurs, listObjects } from '../schema/objects.ts';
 import type { Schema } from '../schema/schema.ts';
@@ -18,11 +21,21 @@ import { OUTBOX_TABLES } from '../seal/outbox.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
 import type { Member } from '../stream/index.ts';
-import { addMembers, membershipOf, STATE_TABLES, writeEnrolled, writeState } from './state.ts';
+import {
+  addMembers,
+  enrolledOf,
+  FORMAT,
+  membershipOf,
+  readMembers,
+  STATE_TABLES,
+  writeEnrolled,
+  writeState,
+} from './state.ts';
 
 /** The tables that are a function of the stream, and so travel in checkpoints. */
 export const STREAM_TABLES = {
   ...HISTORY_TABLES,
+  ...BIRTH_TABLES,
   ...LEDGER_TABLES,
   ...LINK_TABLES,
   ...CONFLICT_TABLES,
@@ -30,10 +43,23 @@ export const STREAM_TABLES = {
 };
 const LOCAL_TABLES = { ...STATE_TABLES, ...OUTBOX_TABLES, ...PENDING_TABLES, ...RENUMBERING_TABLES };
 
-/** Those of them that a replica or checkpoint has. One of an earlier release lacks the links. */
+/** Those of them that a replica or checkpoint has. One of an earlier release lacks the links or the births. */
 export function streamTablesIn(db: Connection, database = 'main'): string[] {
   const has = (name: string) => db.get(`SELECT 1 FROM ${database}.sqlite_master WHERE name = ?`, [name]);
-  return Object.keys(STREAM_TABLES).filter((name) => !(name in LINK_TABLES) || has(name));
+  return Object.keys(STREAM_TABLES).filter((name) => !(name in LINK_TABLES || name in BIRTH_TABLES) || has(name));
+}
+
+/** Adds what a file lacks that an earlier release has written, or that comes from such a checkpoint. */
+export function upgradeBookkeeping(db: Connection): void {
+  ensureLinks(db);
+  if (birthsSince(db) !== undefined) return;
+  const horizons = readMembers(db)
+    .map(({ bytes }) => decodeEntry(enrolledOf(db).storeId, bytes))
+    .map((entry) => (entry.type === 'horizon' ? entry.seq : 0));
+  // Its reseed has not voided the numbers in the conflicts that it took over.
+  const isReseeded = db.get('SELECT 1 FROM _tidemark_conflict WHERE settledSeq IS NULL AND seq = ?', [RESEEDED]);
+  setBirthsSince(db, Math.max(isReseeded ? RESEEDED + 1 : 0, ...horizons));
+  db.run('UPDATE _tidemark_store SET format = ?', [FORMAT]);
 }
 
 function widthOf({ tables }: Schema): number {
@@ -77,6 +103,7 @@ export function beginReplica(
   startCapture(db, schema);
   writeEnrolled(db, { relay, storeId, deviceId, finished: true, definition, store: definition });
   addMembers(db, member.membership());
+  upgradeBookkeeping(db);
   const counts = {
     revision: 0,
     localSeq: 0,

@@ -1,5 +1,4 @@
 import { TidemarkError } from '../../protocol/errors.ts';
-import { ensureLinks } from '../apply/links.ts';
 import { Pendings } from '../apply/pending.ts';
 import { Writer } from '../apply/writer.ts';
 import { LogReader } from '../capture/reader.ts';
@@ -13,6 +12,7 @@ import type { OffsetRecord } from '../seal/clock.ts';
 import { Outbox, type Packer } from '../seal/outbox.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { Busy } from '../sqlite/failure.ts';
+import { upgradeBookkeeping } from './install.ts';
 import { type Host, type Parts, Session } from './session.ts';
 import { type Enrolled, enrolledOf, noteChanged, readState, type State, writeState } from './state.ts';
 
@@ -148,7 +148,7 @@ export class Replica {
 
   #currentParts(): Parts {
     const { db } = this;
-    if (!this.#parts) ensureLinks(db);
+    if (!this.#parts) upgradeBookkeeping(db);
     const layout = this.#currentLayout();
     if (this.#parts) return this.#parts;
     if (layout.changes.length > 0)

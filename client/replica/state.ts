@@ -3,8 +3,8 @@ import type { Definition } from '../schema/definition.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Member, MemberRecord } from '../stream/index.ts';
 
-/** The version of Tidemark's tables in a replica, and of a checkpoint. */
-export const FORMAT = 1;
+/** The version of Tidemark's tables in a replica. From 2 on it keeps births, which an earlier release would leave stale. */
+export const FORMAT = 2;
 
 export const STATE_TABLES = {
   _tidemark_store: '(format INT, relay TEXT, storeId TEXT, deviceId TEXT, finished INT, definition TEXT, store TEXT)',

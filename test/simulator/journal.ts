@@ -9,6 +9,8 @@ export class Journal {
   /** The tokens that were committed, and that no write has replaced after seeing them. */
   #standing;
   #links;
+  /** By the tag of a row that a file joined with, that of the store's row under its key. */
+  #aliases = new Map();
   /** By device and row, the tokens that the device has written there. */
   #own = new Map();
   /** Each time that a replica had nothing unsent: its name, its cursor and its rows. */
@@ -48,6 +50,16 @@ export class Journal {
     for (const link of this.#linksOf(after)) this.#links.add(link);
   }
 
+  /** A join goes by key: a row of the file is the store's row of that number, and a retry can give that its tag. */
+  joined(file, store) {
+    for (const { name } of this.#schema.tables.filter(({ assigned }) => assigned)) {
+      for (const { id, tag } of file[name]) {
+        const held = store[name].find((row) => row.id === id);
+        if (held) this.#aliases.set(tag, this.#aliases.get(held.tag) ?? held.tag);
+      }
+    }
+  }
+
   /** Someone has seen the conflict, and has dealt with it. */
   settled({ changes }) {
     this.settledConflicts.push({ changes });
@@ -85,7 +97,9 @@ export class Journal {
 
   /** The children that have a parent that nobody gave them. */
   strays(rows) {
-    return this.#linksOf(rows).filter((link) => !this.#links.has(link));
+    const plain = (link) => link.replaceAll(/\bw\d+/g, (tag) => this.#aliases.get(tag) ?? tag);
+    const made = this.#aliases.size > 0 ? new Set(this.#links.values().map(plain)) : this.#links;
+    return this.#linksOf(rows).filter((link) => !made.has(plain(link)));
   }
 
   /** Only a row that SQLite numbered keeps one tag for life: others merge with the rows that share their keys. */

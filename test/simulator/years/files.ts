@@ -70,7 +70,6 @@ async function joinWithData(world, _, [dice]) {
   const device = (await canInvite(world)) && owner.version === world.version && world.addDevice();
   if (!device) return;
   world.count('join with data');
-  world.hasJoinedWithData = true;
 
   await joinStore(world, device, () => {
     device.db.exec(sqlOf(schema, { triggers: true }));
@@ -80,6 +79,7 @@ async function joinWithData(world, _, [dice]) {
       if (attempt(device.db, sql)) world.log(device, sql);
     }
     journal.wrote(device, blank, device.look());
+    journal.joined(device.rows, owner.rows);
     for (const { sql } of schema.migrations.slice(0, world.version)) device.db.exec(sql);
     world.log(device, 'joins with that');
   });

@@ -3,11 +3,10 @@ import { dump } from '../../support/cluster.ts';
 import { checkBalances, checkConstraints, checkSearch, linesOfAll } from '../invariants.ts';
 
 /** Holds whenever the engine has written. */
-export function checkStep({ schema, journal, hasJoinedWithData }, device) {
+export function checkStep({ schema, journal }, device) {
   const before = device.rows;
   const rows = device.look();
-  // A file that joins with data takes a row of the store for its own row of that number.
-  assert.deepEqual(hasJoinedWithData ? [] : journal.strays(rows), [], 'a child has moved to another parent');
+  assert.deepEqual(journal.strays(rows), [], 'a child has moved to another parent');
   checkConstraints(schema, device);
   // A restored file learns only from the echo that its heir has sent the same writes.
   const mayRepeat = device.position().unsent;

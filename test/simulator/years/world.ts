@@ -12,7 +12,6 @@ export class LastingWorld extends World {
   /** True from the relay's loss until the reseed. */
   isBroken = false;
   isWiped = false;
-  hasJoinedWithData = false;
   losses = 0;
   relayBackup;
 

@@ -2,27 +2,28 @@
  * When the stream skips a file's transaction as a repeat, the rows that a copy of the file sent first take the place of
  * its own. They need its local values, and the application needs their numbers.
  */
-import { isLoose, numberNamed, rowName, type Table } from '../schema/table.ts';
+import { isLoose, numberName, rowName, type Table } from '../schema/table.ts';
 import { hasPlace } from '../seal/place.ts';
 import { Birth, type Change, type Transaction, withoutBirths } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { type Row, same } from '../sqlite/value.ts';
+import { birthsIn } from './births.ts';
 import { repeatMark } from './heirs.ts';
 import { cellsOf, type History, type Touch } from './history.ts';
 import type { Step } from './plan.ts';
 import type { Writer } from './writer.ts';
 
 /** A row that SQLite numbered. The values that have been written since its insert are undefined in `inserted`. */
-interface Born {
+interface Candidate {
   row: Row;
   inserted: Row;
 }
 
-export class Repeats {
+export class FirstRows {
   readonly #db: Connection;
   readonly #writer: Writer;
   /** By a segment and a table, the rows that stand for no repeat yet, in the order of their inserts. */
-  readonly #unclaimed = new Map<string, Born[]>();
+  readonly #unclaimed = new Map<string, Candidate[]>();
 
   constructor(db: Connection, writer: Writer) {
     this.#db = db;
@@ -30,7 +31,7 @@ export class Repeats {
   }
 
   /** The inserts of a skipped transaction, as the rows that its first sending has made. */
-  firstRowsOf(history: History, { trail, changes }: Transaction): Step[] {
+  of(history: History, { trail, changes }: Transaction): Step[] {
     const first = history.get(repeatMark(trail));
     if (!first) return [];
     return changes.flatMap((change, index) => {
@@ -47,7 +48,7 @@ export class Repeats {
     const rows = this.#unclaimed.get(name) ?? this.#bornIn(history, first, table);
     this.#unclaimed.set(name, rows);
     const values = withoutBirths(after ?? []);
-    const fits = ({ inserted }: Born) =>
+    const fits = ({ inserted }: Candidate) =>
       table.columns.every(
         ({ numbers }, i) =>
           numbers || values[i] === undefined || inserted[i] === undefined || same(values[i], inserted[i]),
@@ -56,16 +57,19 @@ export class Repeats {
     return index < 0 ? undefined : rows.splice(index, 1)[0].row;
   }
 
-  #bornIn(history: History, { seq, origin }: Touch, table: Table): Born[] {
-    const sql = `SELECT mark FROM _tidemark_history WHERE mark > ? AND mark < ? AND birth AND bornSeq = ? AND bornOrigin = ?
-      ORDER BY bornClock`;
-    return this.#db.all<{ mark: string }>(sql, [`${table.id}:`, `${table.id};`, seq, origin]).flatMap(({ mark }) => {
-      const row = this.#writer.rows(table).read(table.columns.map(() => numberNamed(mark)));
-      const written = new Set(cellsOf(history.get(mark)).map(([column]) => column));
-      return row
-        ? { row, inserted: row.map((value, i) => (written.has(table.columns[i].name) ? undefined : value)) }
-        : [];
-    });
+  #bornIn(history: History, { seq, origin }: Touch, table: Table): Candidate[] {
+    const births = [...birthsIn(this.#db, table)].filter(
+      ([, born]) => born.bornSeq === seq && born.bornOrigin === origin,
+    );
+    return births
+      .sort(([, a], [, b]) => a.bornClock - b.bornClock)
+      .flatMap(([number]) => {
+        const row = this.#writer.rows(table).read(table.columns.map(() => number));
+        const written = new Set(cellsOf(history.get(numberName(table, number))).map(([column]) => column));
+        return row
+          ? { row, inserted: row.map((value, i) => (written.has(table.columns[i].name) ? undefined : value)) }
+          : [];
+      });
   }
 }
 
