@@ -3,6 +3,7 @@
  * where the values that it replaced are still there. Otherwise it enters the stream as a conflict.
  */
 import { birthOf } from '../apply/births.ts';
+import { FirstRows } from '../apply/first-rows.ts';
 import { checkWithoutHistory, keysOnly, missingParent } from '../apply/foreign-keys.ts';
 import { without } from '../apply/keep.ts';
 import { numberedIn } from '../apply/merge.ts';
@@ -44,6 +45,7 @@ export type Earlier = (table: Table, birth: Birth) => bigint | null | undefined;
 export class Reissuer {
   readonly #session: Session;
   readonly #earlier: Earlier;
+  readonly #firstRows: FirstRows;
   /** By an old transaction's `local_seq` and a birth's name: its number now, and the new transaction that inserts it. */
   readonly #births = new Map<string, { number: bigint; localSeq: number }>();
   /** The names that those rows have now. The stream does not know of them yet. */
@@ -62,6 +64,7 @@ export class Reissuer {
   constructor(session: Session, earlier: Earlier = () => undefined) {
     this.#session = session;
     this.#earlier = earlier;
+    this.#firstRows = new FirstRows(session.db, session.writer);
   }
 
   /** Redoes a transaction whole, or sets it aside. `doubt` is a reason not to try. */
@@ -97,6 +100,9 @@ export class Reissuer {
     if (outcome instanceof Refusal) {
       this.#asides.set(localSeq, next);
       if (doubt !== undefined && !more) this.#doubted.add(localSeq);
+      // Its own rows, sent by a copy of the file, may be what is in its way. The stream will then skip it.
+      for (const { table, after, index } of this.#firstRows.of(rebase.history, transaction))
+        writer.writeLocals(table, after as Row, keepsakes?.get(index)?.locals);
       const voided = changes.map((change) => this.#voidReplaced(change, standpoint));
       this.push({ ...common, ...this.aside(voided, outcome.reason) });
       if (this.#run.length > 0) rebase.setRunAside(next);

@@ -1,7 +1,6 @@
 /**
- * SQLite gives a deleted row's number to the next new one, if no higher number is in use. The history tells of that only
- * back to the horizon. For a file that has been away for longer, the rows must tell, or its new children could end up
- * under another parent.
+ * Releases up to 0.2.0 drop a row's birth at the horizon. For a file that returns from below such a horizon, only the rows
+ * can tell whether a number may have gone to another: SQLite uses one again only if no higher one is in use.
  */
 import { Rows } from '../apply/rows.ts';
 import { changes } from '../capture/net.ts';
@@ -15,7 +14,7 @@ import type { Mirror } from './mirror.ts';
 
 export const MAY_BE_REUSED = 'A row that it refers to has changed since, and may be another row under the same number.';
 
-/** Call it before the file's rows are replaced. Returns the `local_seq` of those that give a child to such a row. */
+/** Call it before the file's rows are replaced. Returns the `local_seq` of those that edit such a row or give it a child. */
 export function referringToReused(session: Session, mirror: Mirror, unsent: Transaction[]): Set<number> {
   if (unsent.length === 0) return new Set();
   const { pendings } = session;
@@ -23,7 +22,7 @@ export function referringToReused(session: Session, mirror: Mirror, unsent: Tran
   const edited = new Map<string, Set<number>>();
   for (const pending of pendings.values()) {
     for (const { table, name, before, after } of pendings.stepsOf(pending)) {
-      if (!before || !after || !isNumbered(table) || table.referencedBy.length === 0) continue;
+      if (!before || !after || !isNumbered(table)) continue;
       const columns = [...after.keys()].filter((column) => changes({ before, after }, column));
       edited.set(name, new Set([...(edited.get(name) ?? []), ...columns]));
     }
@@ -34,10 +33,11 @@ export function referringToReused(session: Session, mirror: Mirror, unsent: Tran
     return number !== undefined && tails.get(parent)?.has(number);
   };
   const refers = (transaction: Transaction) =>
-    transaction.changes.some(({ table, after }) =>
+    transaction.changes.some(({ table, before, after }) =>
       table.columns.some(({ numbers }, column) => {
-        const isOwnKey = numbers === table && table.key[0] === column;
-        return numbers && !isOwnKey && isDoubtful(numbers, numberIn(after?.[column]));
+        const isNewKey = !before && numbers === table && table.key[0] === column;
+        const cell = after && (table.key.includes(column) ? (before ?? after) : after)[column];
+        return numbers && !isNewKey && isDoubtful(numbers, numberIn(cell));
       }),
     );
   return new Set(unsent.filter(refers).map(({ localSeq }) => localSeq));

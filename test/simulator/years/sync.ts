@@ -2,6 +2,7 @@
 import { join } from '../../../client/index.ts';
 import { sync } from '../events.ts';
 import { STRANDED } from './device.ts';
+import { upgrade } from './migrations.ts';
 
 export const isRefused = ({ push, pull }) => push.status === 'refused' || pull.status === 'refused';
 
@@ -13,6 +14,9 @@ export async function syncWell(world, device) {
   const isStranded = !world.isBroken && [report.push, report.pull].some(({ kind }) => STRANDED.includes(kind));
   if (!isStranded) return !isRefused(report);
   if (device !== world.owner && !(await syncWell(world, world.owner))) return false;
+  // A join is refused as `schema-ahead` across any other migration.
+  const missed = world.schema.migrations.slice(device.version, world.version);
+  if (missed.some(({ kind }) => kind !== 'additive')) await upgrade(world, device, world.version);
   world.log(device, 'joins again, as the relay has lost it');
   world.count('repair: stranded device joins again');
   await joinStore(world, device);
