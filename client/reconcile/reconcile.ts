@@ -127,7 +127,7 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
       const locals = [...(keepsakes ?? [])].flatMap(([index, { locals }]) =>
         locals ? [[index, locals] as const] : [],
       );
-      next.rebase.orphan(transaction.localSeq, new Map(locals));
+      next.rebase.unsequenced.orphan(transaction.localSeq, new Map(locals));
     }
     return undefined;
   }

@@ -4,11 +4,12 @@
  */
 import { addChange } from '../apply/counter.ts';
 import { Footprint } from '../apply/footprint.ts';
-import { cellsOf, type Stamp } from '../apply/history.ts';
-import { admit, findOrigin, type Origin } from '../apply/ledger.ts';
+import type { Stamp } from '../apply/history.ts';
+import { admit, findOrigin, type Origin, originById } from '../apply/ledger.ts';
 import { record, SETTLED_ALREADY } from '../apply/merge.ts';
 import type { Pending } from '../apply/pending.ts';
-import { birthWrite, type Loss, type Step } from '../apply/plan.ts';
+import type { Loss, Step } from '../apply/plan.ts';
+import { lossOf, raceColumns, raceDelete } from '../apply/races.ts';
 import type { Arrival } from '../apply/rebase.ts';
 import { Refusal } from '../apply/refusal.ts';
 import { effectOf } from '../capture/net.ts';
@@ -106,30 +107,21 @@ function recordWrites(
 }
 
 /** What gave way when the transaction was last replayed: its own changes, or the writes that had arrived under it. */
-function lossesOf({ rebase }: Session, { changes }: Transaction, steps: Step[], { origin, basis }: Arrival): Loss[] {
+function lossesOf({ db, rebase }: Session, { changes }: Transaction, steps: Step[], arrival: Arrival): Loss[] {
+  const author = { ...arrival, replicaOf: (origin: number) => originById(db, origin)?.replica ?? '' };
   const byIndex = new Map(steps.map((step) => [step.index, step]));
-  return changes.flatMap((change, index): Loss[] => {
-    const { table, clock } = change;
+  return changes.flatMap((change, index) => {
+    const { table } = change;
     const step = byIndex.get(index);
     const [key, values] = [change.before, change.after].map((cells) => cells && withoutBirths(cells));
-    const loss = { index, loser: { origin, clock }, winnerOrigin: 0, table, kept: null };
     if (!step && hasPlace(change) && (values || !isLoose(table, key as Row)))
-      return [{ ...loss, kind: values ? 'row-deleted' : 'delete-lost', before: key, after: values }];
+      return lossOf(author, change, index, 0, key as Row, values, null);
     if (!step?.before || isLoose(table, step.before)) return [];
-    const history = rebase.history.get(step.name);
-    const unseen = [birthWrite(history), ...cellsOf(history)].filter(([, , by, seq]) => by !== origin && seq > basis);
-    if (!values) return unseen.length > 0 ? [{ ...loss, kind: 'row-deleted', before: null, after: step.before }] : [];
-    const { before, after, won } = step;
-    const lost = table.columns.map(({ name, counter }, i) => {
-      if (values[i] === undefined || counter) return undefined;
-      if (!won?.includes(i)) return values[i];
-      const raced = !key || unseen.some(([column]) => column === name || column === '');
-      return raced && !same(before[i], after?.[i]) ? before[i] : undefined;
-    });
-    const named = before.map((value, i) => (table.key.includes(i) ? value : undefined));
-    return lost.some((value) => value !== undefined)
-      ? [{ ...loss, kind: 'same-column', before: named, after: lost }]
-      : [];
+    const meeting = { change, index, current: step.before, history: rebase.history.get(step.name) };
+    if (!values) return raceDelete(author, meeting, key as Row, true) ?? [];
+    // A birth has become the number that the step has.
+    const written = values.map((value, i) => (change.after?.[i] instanceof Birth ? step.after?.[i] : value));
+    return raceColumns(author, meeting, written, key, step.won).losses;
   });
 }
 

@@ -105,7 +105,7 @@ export class Reissuer {
         writer.writeLocals(table, after as Row, keepsakes?.get(index)?.locals);
       const voided = changes.map((change) => this.#voidReplaced(change, standpoint));
       this.push({ ...common, ...this.aside(voided, outcome.reason) });
-      if (this.#run.length > 0) rebase.setRunAside(next);
+      if (this.#run.length > 0) rebase.unsequenced.setRunAside(next);
       for (const earlier of this.#run.splice(0)) this.#asides.set(earlier.old, earlier.localSeq);
       return;
     }
