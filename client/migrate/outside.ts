@@ -1,11 +1,10 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { dropLogged, lastLogId } from '../capture/log.ts';
-import { captureTriggers } from '../capture/triggers.ts';
 import { absorb } from '../reconcile/absorb.ts';
 import { addUnsent, withExpected } from '../reconcile/expected.ts';
 import type { Mirror } from '../reconcile/mirror.ts';
 import type { Engine } from '../replica/engine.ts';
-import { stopCapture } from '../replica/install.ts';
+import { stopCapture, uncaptured } from '../replica/install.ts';
 import { enrolledOf, isUnrecorded, readState, type State } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
 import { listObjects } from '../schema/objects.ts';
@@ -18,7 +17,7 @@ import { foldCase } from '../sqlite/value.ts';
 import type { CallOptions } from '../sync/link.ts';
 import { sealBystanders } from './bystanders.ts';
 import { modelOf } from './model.ts';
-import { generationIn, hasUnrecordedRuns, type Recording, recordChange } from './record.ts';
+import { isInterruptedRun, type Recording, recordChange } from './record.ts';
 
 /** True if the schema was changed without `migrate`, or by one that did not end, and that is not in the outbox yet. */
 export function hasUnrecordedChange({ replica }: Engine, state: State): boolean {
@@ -52,7 +51,7 @@ async function recordOutside(engine: Engine, options: CallOptions): Promise<bool
       const { definition } = enrolledOf(db);
       const schema = narrowed(mirror, definition);
       const recording = { db, state, open, earlier: mirror.db, schema };
-      if (state.schema === 'interrupted' && (hasUnrecordedRuns(db) || generationIn(db) === 0)) {
+      if (isInterruptedRun(db, state)) {
         // What the tool did must not count twice, and only the log can tell it from the writes that came after it.
         const bystanders = sealBystanders(engine, schema, state).effects;
         recordChange({ ...recording, ordinary: false, bystanders, doubts: () => true });
@@ -128,12 +127,12 @@ function holdsAll({ byName }: Schema, { tables }: Schema): boolean {
 }
 
 /** True if the log has every write to the old columns, made under the old constraints. */
-function isLogWhole(db: Connection, { tables }: Schema): boolean {
+function isLogWhole(db: Connection, schema: Schema): boolean {
   const objects = listObjects(db);
   const [names, statements] = [new Set(objects.map(({ name }) => name)), new Set(objects.map(({ sql }) => sql))];
   const { definition } = enrolledOf(db);
   return (
-    tables.every((table) => [...captureTriggers(table).keys()].every((name) => names.has(name))) &&
+    uncaptured(db, schema).length === 0 &&
     definition.objects.every(({ type, name, sql }) => (type === 'table' ? names.has(name) : statements.has(sql)))
   );
 }

@@ -94,6 +94,11 @@ export function hasUnrecordedRuns(db: Connection): boolean {
   return generationIn(db) !== generationOf(enrolledOf(db).definition.journal);
 }
 
+/** True if an unrecorded change is the work of a tool that `migrate` ran. Without a journal, nothing rules that out. */
+export function isInterruptedRun(db: Connection, state: State): boolean {
+  return state.schema === 'interrupted' && (hasUnrecordedRuns(db) || generationIn(db) === 0);
+}
+
 function hasMigration({ pendings }: Session): boolean {
   return pendings.values().some((pending) => pendings.transactionOf(pending).transaction.migration);
 }

@@ -1,15 +1,14 @@
 /** A change of schema outside `migrate` is usually measured against the stream. After the relay's loss there is none. */
 
 import { join } from 'node:path';
-import { captureTriggers } from '../capture/triggers.ts';
 import { createMissing } from '../checkpoint/restore.ts';
 import { withScratch } from '../checkpoint/scratch.ts';
 import { sealBystanders } from '../migrate/bystanders.ts';
 import { recordFromLog } from '../migrate/outside.ts';
-import { generationIn, hasUnrecordedRuns, recordChange } from '../migrate/record.ts';
+import { isInterruptedRun, recordChange } from '../migrate/record.ts';
 import type { Engine } from '../replica/engine.ts';
+import { uncaptured } from '../replica/install.ts';
 import { enrolledOf } from '../replica/state.ts';
-import { listObjects } from '../schema/objects.ts';
 import { readSchema } from '../schema/schema.ts';
 import type { Table } from '../schema/table.ts';
 import type { CallOptions } from '../sync/link.ts';
@@ -26,14 +25,9 @@ export async function recordOffline(engine: Engine, options: CallOptions): Promi
       try {
         createMissing(earlier, definition.objects);
         const schema = readSchema(earlier, definition.settings, definition.members);
-        const names = new Set(listObjects(db).map(({ name }) => name));
-        const isUnwatched = (table?: Table) =>
-          !table ||
-          captureTriggers(table)
-            .keys()
-            .some((name) => !names.has(name));
-        const ordinary = !(state.schema === 'interrupted' && (hasUnrecordedRuns(db) || generationIn(db) === 0));
-        const doubts = (table?: Table) => !ordinary || isUnwatched(table);
+        const unwatched = uncaptured(db, schema);
+        const ordinary = !isInterruptedRun(db, state);
+        const doubts = (table?: Table) => !ordinary || !table || unwatched.includes(table);
         const doubted = Object.fromEntries(
           schema.tables.filter(doubts).map(({ name, columns }) => [name, columns.map((column) => column.name)]),
         );

@@ -17,6 +17,7 @@ import { RESEEDED } from '../conflicts/numbers.ts';
 import { CONFLICT_INDEXES, CONFLICT_TABLES } from '../conflicts/table.ts';
 import { isOurs, listObjects } from '../schema/objects.ts';
 import type { Schema } from '../schema/schema.ts';
+import type { Table } from '../schema/table.ts';
 import { OUTBOX_TABLES } from '../seal/outbox.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
@@ -78,6 +79,14 @@ export function startCapture(db: Connection, schema: Schema): void {
   stopCapture(db);
   widenLog(db, widthOf(schema));
   for (const table of schema.tables) for (const sql of captureTriggers(table).values()) db.exec(sql);
+}
+
+/** The tables that lack one of their capture triggers, so that writes to them can have gone unlogged. */
+export function uncaptured(db: Connection, { tables }: Schema): Table[] {
+  const installed = new Map(listObjects(db).map(({ name, table }) => [name, table]));
+  return tables.filter((table) =>
+    [...captureTriggers(table).keys()].some((name) => installed.get(name) !== table.name),
+  );
 }
 
 /** Drops the capture triggers. */

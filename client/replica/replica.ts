@@ -2,17 +2,15 @@ import { TidemarkError } from '../../protocol/errors.ts';
 import { Pendings } from '../apply/pending.ts';
 import { Writer } from '../apply/writer.ts';
 import { LogReader } from '../capture/reader.ts';
-import { captureTriggers } from '../capture/triggers.ts';
 import { isMigrating } from '../migrate/lock.ts';
 import { Names } from '../schema/names.ts';
-import { listObjects } from '../schema/objects.ts';
 import { NEW_TABLE, readSchema, type Schema } from '../schema/schema.ts';
 import { differences, shapeOf } from '../schema/shape.ts';
 import type { OffsetRecord } from '../seal/clock.ts';
 import { Outbox, type Packer } from '../seal/outbox.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { Busy } from '../sqlite/failure.ts';
-import { upgradeBookkeeping } from './install.ts';
+import { uncaptured, upgradeBookkeeping } from './install.ts';
 import { type Host, type Parts, Session } from './session.ts';
 import { type Enrolled, enrolledOf, noteChanged, readState, type State, writeState } from './state.ts';
 
@@ -168,15 +166,7 @@ export class Replica {
 
 function changesIn(db: Connection, schema: Schema, { definition }: Enrolled): string[] {
   const changes = differences(shapeOf({ ...definition, objects: schema.objects }), shapeOf(definition));
-  const installed = new Map(listObjects(db).map(({ name, table }) => [name, table]));
-  for (const table of schema.tables) {
-    if (
-      captureTriggers(table)
-        .keys()
-        .some((name) => installed.get(name) !== table.name)
-    )
-      changes.push(`${table.name} has lost its capture triggers`);
-  }
+  for (const { name } of uncaptured(db, schema)) changes.push(`${name} has lost its capture triggers`);
   for (const { name, reason } of schema.unsynced) if (reason === NEW_TABLE) changes.push(`the table ${name} is new`);
   return changes;
 }
