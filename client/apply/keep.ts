@@ -10,7 +10,8 @@ import type { Table } from '../schema/table.ts';
 import { Birth, isPart, type Transaction } from '../seal/transaction.ts';
 import type { Step } from './plan.ts';
 
-const NOWHERE = outline('', [], []);
+/** Planning passes over a change to this table, and a delete there is no conflict. */
+export const NOWHERE = outline('', [], []);
 
 /** The tables whose rows no CHECK or guard looks at. */
 export function uncheckedTables({ tables, triggers }: Schema): Set<Table> {

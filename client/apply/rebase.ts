@@ -1,5 +1,6 @@
 import type { Effect } from '../capture/net.ts';
 import { addLosses, addSetAside, addSkipped, isKnownConflict, openConflict, settle } from '../conflicts/table.ts';
+import { followRows } from '../migrate/follow-rows.ts';
 import { recordRecovery } from '../reconcile/recovery.ts';
 import type { Definition } from '../schema/definition.ts';
 import type { Names } from '../schema/names.ts';
@@ -81,21 +82,24 @@ export class Rebase {
   }
 
   /** Applies the stream's next transaction, unless the caller has a verdict on it. */
-  apply(transaction: Transaction, arrival: Arrival, given?: Refusal): Pick<Outcome, 'steps' | 'contested' | 'refusal'> {
+  apply(written: Transaction, arrival: Arrival, given?: Refusal): Pick<Outcome, 'steps' | 'contested' | 'refusal'> {
     const { replica, origin, seq, basis, relaxed } = arrival;
     const { names, state } = this.#context;
     const db = this.#db;
-    const { inherits } = transaction;
-    const place = { id: transactionId(replica, transaction.localSeq), seq, origin, basis, layout: names.layout };
+    const { inherits } = written;
+    const place = { id: transactionId(replica, written.localSeq), seq, origin, basis, layout: names.layout };
     // The file that an heir was copied from has its own echoes to reconsider.
     if (inherits?.[0] === state.replica) this.unsequenced.rewindAll();
     if (inherits) this.#heirs.set(inherits[0], true);
     const known =
-      given ?? (inherits || this.#hasHeir(replica) ? judgeRepeat(db, this.history, transaction, arrival) : undefined);
+      given ?? (inherits || this.#hasHeir(replica) ? judgeRepeat(db, this.history, written, arrival) : undefined);
     // In and beside a migration, a counter need not start from the stream's value, even if its author had seen it all.
-    const migrating = transaction.migration || transaction.bystander;
-    const calm = !known && !migrating && transaction.aside === undefined && this.history.isCalm(origin, basis);
+    const migrating = written.migration || written.bystander;
+    const calm = !known && !migrating && written.aside === undefined && this.history.isCalm(origin, basis);
     const setting = { ...this.unsequenced.setting({ replica, origin, basis, calm }, 0), relaxed };
+    const { transaction, losses } = calm
+      ? { transaction: written, losses: [] }
+      : followRows(db, names.schema, written, setting);
     const aside = calm
       ? undefined
       : transaction.follows.find((other) => isKnownConflict(db, transactionId(replica, other)));
@@ -112,9 +116,9 @@ export class Rebase {
       addSkipped(db, place);
     } else if (refusal) {
       const numberOf = (table: Table, birth: Birth) => setting.numberOf(table, birth)?.number;
-      addSetAside(db, place, transaction, { reason: refusal.reason, plan, numberOf });
+      addSetAside(db, place, written, { reason: refusal.reason, plan, numberOf });
     } else {
-      addLosses(db, place, [...plan.losses, ...strayLosses(transaction, origin, names)]);
+      addLosses(db, place, [...plan.losses, ...losses, ...strayLosses(transaction, origin, names)]);
     }
     this.#conclude(transaction, arrival, steps, contested);
     return outcome;

@@ -1,6 +1,7 @@
 /** Takes this replica's unsequenced transactions off the tables where they are in the way, and puts them back on top. */
 import { TidemarkError } from '../../protocol/errors.ts';
 import { isKnownConflict, isSettled } from '../conflicts/table.ts';
+import { followRows } from '../migrate/follow-rows.ts';
 import { numberName, type Table } from '../schema/table.ts';
 import { isPart, type Transaction, transactionId } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
@@ -112,7 +113,8 @@ export class Unsequenced {
         : isKnownConflict(this.#db, transactionId(replica, other)),
     );
     const verdict = this.verdict(transaction, replica, aside);
-    const { steps, footprint, contested, refusal } = this.merge(transaction, setting, verdict, pending);
+    const followed = followRows(this.#db, this.#context.names.schema, transaction, setting).transaction;
+    const { steps, footprint, contested, refusal } = this.merge(followed, setting, verdict, pending);
     if (contested) pendings.contest(pending, footprint.marks);
     pendings.rebase(pending, refusal ? null : steps);
     this.land(pending, transaction, steps);

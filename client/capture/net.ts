@@ -24,6 +24,8 @@ export interface Captured extends Effect {
   atMs: number;
   /** True for the delete of a displaced row, which alone is logged before it happens. */
   early?: boolean;
+  /** True for a migration's insert of a row that it has made of the one which the capture before it deletes. */
+  paired?: boolean;
 }
 
 export function effectOf(table: Table, before: Row | null, after: Row | null): Effect {

@@ -3,6 +3,7 @@
  * the synced columns of each table, and the stream's bookkeeping is under its usual names. Local data never enters it.
  */
 import { DOUBTED } from '../conflicts/table.ts';
+import { DESCENT } from '../migrate/descent.ts';
 import { GAP_MARK } from '../reconcile/gaps.ts';
 import { requireFormat } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
@@ -21,15 +22,18 @@ export interface About {
  * conflicts, or drop the values that it alone holds.
  */
 const DOUBTING_FORMAT = 2;
+/** That of one whose history says what migrations have made of rows without a key, which later deletes follow. */
+const DESCENT_FORMAT = 3;
 
 /** The lowest format that says all that is in the file. */
 export function formatOf(file: Connection): number {
   const has = (prefix: string) => file.get(`SELECT 1 FROM main._tidemark_history WHERE mark GLOB '${prefix}*'`);
+  if (has(DESCENT)) return DESCENT_FORMAT;
   return has(DOUBTED) || has(GAP_MARK) ? DOUBTING_FORMAT : 1;
 }
 
 export function requireCheckpointFormat(format: number): void {
-  requireFormat(format, 'The checkpoint', DOUBTING_FORMAT);
+  requireFormat(format, 'The checkpoint', DESCENT_FORMAT);
 }
 
 export function columnList(table: Table): string {

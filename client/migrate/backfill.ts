@@ -9,19 +9,21 @@ import { addLosses, addToGroup, doubtMark, isKnownConflict, type LostChange } fr
 import type { Session } from '../replica/session.ts';
 import type { Definition } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
-import { shapeOf } from '../schema/shape.ts';
-import { numberName, rowName, type Table } from '../schema/table.ts';
+import { isLoose, numberName, rowName, type Table } from '../schema/table.ts';
 import { backfillClock, isBackfill } from '../seal/clock.ts';
 import { hasPlace } from '../seal/place.ts';
 import { Birth, type Cells, type Change, isPart, type Transaction, transactionId } from '../seal/transaction.ts';
 import { type Row, same } from '../sqlite/value.ts';
 import { ColumnSet } from './column-set.ts';
 import { Counts } from './counts.ts';
+import { Descent } from './descent.ts';
 import { lacking, sideBySide, UNACCOUNTED, within } from './doubts.ts';
+import { Erasures } from './erasures.ts';
 import type { Migration } from './migration.ts';
 import { overOwnEdit } from './own-edits.ts';
-import { findPairs, isLooseDelete } from './pairs.ts';
+import { isLooseDelete, isPaired, judgeFills, judgePairs, type Pair, type RunView, recordPairs } from './pairs.ts';
 import { type Numbering, Repeats } from './repeats.ts';
+import { seedDoubtMark, seedOf } from './seeds.ts';
 
 /** A migration's transaction. `parts` gives all of it in order, one part in memory at a time. */
 export interface Run {
@@ -53,8 +55,13 @@ class Backfill implements Numbering {
   readonly #doubted: ColumnSet;
   /** The doubted and the unwatched columns. */
   readonly #unsure: ColumnSet;
+  readonly #view: RunView;
+  /** True for a backfill in the third format. */
+  readonly #traces: boolean;
+  readonly #erasures: Erasures | undefined;
   /** Of the part at hand. */
   #localSeq = 0;
+  #pairs: Pair[] = [];
   readonly #losses: Loss[] = [];
   readonly #unaccounted: LostChange[] = [];
 
@@ -73,10 +80,21 @@ class Backfill implements Numbering {
     const all = () => run.parts().flatMap(({ changes }) => changes);
     if (isVoid || generationOf(from.journal) < generationOf(before.journal))
       this.#repeats = new Repeats(session, before, this.#counts, this, all);
-    const old = [...shapeOf(from)].map(([table, { columns }]): [string, string[]] => [table, [...columns.keys()]]);
-    this.#old = new ColumnSet(names, from.layout, old);
+    this.#old = ColumnSet.of(names, from);
     this.#doubted = new ColumnSet(names, format ? to.layout : names.layout, Object.entries(doubted));
     this.#unsure = new ColumnSet(names, to.layout, format ? [doubted, unwatched].flatMap(Object.entries) : []);
+    const [start, clock] = [from, to].map(({ journal }) => backfillClock(generationOf(journal)));
+    this.#view = {
+      arrival,
+      clock,
+      // Without a journal, only a backfill that its author had not seen can be the same migration's.
+      covers: (at, seq) => isBackfill(at) && (start === clock ? seq > arrival.basis : at > start),
+      seenUpto: isVoid ? (before.basis ?? 0) : undefined,
+      resolve: this.resolve,
+      isOld: (table, i) => this.#old.has(table.name, table.columns[i].name),
+    };
+    this.#traces = format === 3 && !migration.ordinary;
+    if (this.#traces && this.#repeats) this.#erasures = new Erasures(session, this.#view, this.#unsure);
   }
 
   /** Each part as it is to be applied. What follows from that is noted when the next is asked for. */
@@ -91,8 +109,9 @@ class Backfill implements Numbering {
       const changes = ordinary ? this.#withoutCopies(transaction.changes) : this.#choose(transaction.changes);
       // A backfill stands or falls by itself, whatever has become of the writes that its author made before it.
       yield { ...transaction, follows: ordinary ? transaction.follows : [], changes };
-      if (!ordinary && !isKnownConflict(db, transactionId(replica, localSeq)))
-        for (const change of changes) this.#eachCount(change, (...count) => this.#counts.add(this.#arrival, ...count));
+      if (!ordinary && !isKnownConflict(db, transactionId(replica, localSeq))) this.#record(changes);
+      this.#erasures?.note(transaction.changes);
+      for (const erasure of (!transaction.more && this.#erasures?.find()) || []) this.#unaccounted.push(erasure);
       addLosses(db, { ...place, id: part ? `backfill-${seq}-${part}` : `backfill-${seq}` }, this.#losses.splice(0));
       const id = `${transactionId(replica, this.#firstLocalSeq)}:unsure`;
       addToGroup(db, { ...place, id, basis: seq }, UNACCOUNTED, this.#takeUnaccounted());
@@ -109,6 +128,26 @@ class Backfill implements Numbering {
     this.#session.rebase.history.setFinalNumber(origin, this.#localSeq, table, written, number, seq);
   }
 
+  /** Enters in the history what later runs need to know of a part that has been applied. */
+  #record(changes: Change[]): void {
+    for (const change of changes) this.#eachCount(change, (...count) => this.#counts.add(this.#arrival, ...count));
+    const matched = this.#repeats?.matched.splice(0) ?? [];
+    if (!this.#traces) return;
+    const { history } = this.#session.rebase;
+    const stamp = { ...this.#arrival, contested: false };
+    recordPairs(this.#session, this.#pairs, this.#view);
+    for (const name of this.#isVoid ? [] : matched) history.touch(name, stamp);
+    for (const change of changes) {
+      const { table, before, after, assigned } = change;
+      if (before || !hasPlace(change) || isPaired(change)) continue;
+      const loose = isLoose(table, after as Cells);
+      if (loose)
+        new Descent(history).noteSeed(rowName(table, this.resolve(table, after as Cells)), this.#view.clock, stamp);
+      if ((loose || assigned) && within(this.#unsure, change).length > 0)
+        history.touch(seedDoubtMark(stamp.origin, table), stamp);
+    }
+  }
+
   /** Ordinary writes count though void, but the store has the rows of a replaced table already. What differs is a conflict. */
   #withoutCopies(written: Change[]): Change[] {
     const { names, rebase, writer } = this.#session;
@@ -118,7 +157,7 @@ class Backfill implements Numbering {
       to.layout,
       replaced.map((table) => [table, []]),
     );
-    rebase.rewindAll();
+    rebase.unsequenced.rewindAll();
     return written.flatMap((change) => {
       const { table } = change;
       const [rest] = tables.hasTable(table.name) ? (this.#repeats as Repeats).rest(change) : [change];
@@ -136,38 +175,55 @@ class Backfill implements Numbering {
       this.#usesLostRow(change) ? 'orphaned' : 'usable',
     );
     const { format } = this.#migration;
-    if (repeats || (format && usable.some(isLooseDelete))) this.#session.rebase.rewindAll();
-    const pairs = findPairs(
-      this.#session.writer,
-      format ? usable : [],
-      ({ table, before, after }) => this.resolve(table, (before ?? after) as Cells),
-      (table, i) => this.#old.has(table.name, table.columns[i].name),
-    );
+    if (repeats || (format && usable.some(isLooseDelete))) this.#session.rebase.unsequenced.rewindAll();
+    const [run, traces] = [this.#view, this.#traces];
+    this.#pairs = traces
+      ? judgePairs(this.#session, usable, run)
+      : judgeFills(this.#session.writer, format ? usable : [], run);
+    const pairs = new Map(this.#pairs.flatMap((pair) => [pair.first, pair.second].map((change) => [change, pair])));
     const left = usable.flatMap((change) => {
-      const isThere = pairs.get(change);
-      if (isThere === false && (change.before || !this.#isVoid)) return [];
-      return repeats && !isThere ? repeats.rest(change) : change;
+      const pair = pairs.get(change);
+      if (pair?.stands) return change;
+      if (
+        pair?.lacking &&
+        !change.before &&
+        (this.#unsure.hasTable(change.table.name) || !(pair.alike || this.#isVoid))
+      )
+        this.#unaccounted.push({ ...change, own: false, kept: null });
+      if (pair && (traces || change.before || !this.#isVoid)) return [];
+      // An insert that may be another program's is no tool's row in another form.
+      const seeks = traces && !(this.#isVoid && within(this.#unsure, change).length > 0);
+      return repeats?.rest(change, seeks ? run : undefined) ?? change;
     });
     for (const change of [...orphaned, ...(repeats?.lookalikes.splice(0) ?? [])].flatMap(sideBySide))
       for (const unsure of within(this.#unsure, change)) this.#unaccounted.push({ ...unsure, kept: null });
+    for (const change of repeats?.displaced.splice(0) ?? [])
+      if (!this.#isVoid) this.#unaccounted.push({ ...change, kept: null });
+    const asWritten = new Set(usable);
     return left.flatMap((change, index) =>
-      this.#isVoid && !pairs.get(change) && !this.#isAuthorsAlone(change)
-        ? this.#voided(change, index)
-        : this.#standing(change),
+      !this.#isVoid ||
+      pairs.get(change)?.stands ||
+      this.#isAuthorsAlone(change) ||
+      (asWritten.has(change) && this.#deletesOwnSeed(change))
+        ? this.#standing(change, pairs.get(change))
+        : this.#voided(change, index),
     );
   }
 
-  #standing(change: Change): Change {
+  #standing(change: Change, pair: Pair | undefined): Change {
     const { table, before, after, assigned } = change;
     if (!hasPlace(change) || this.#doubted.hasTable(table.name)) return change;
-    // If it may be another program's write, it must not give way to a concurrent one in silence.
-    const isUnsure = !assigned && within(this.#unsure, change).some((unsure) => within(this.#old, unsure).length > 0);
+    // If it may be another program's write, or a row of its own, it must not give way to a concurrent one in silence.
+    const isUnsure =
+      this.#traces && pair
+        ? !before && (!pair.alike || this.#unsure.hasTable(table.name))
+        : !assigned &&
+          within(this.#unsure, change).some((unsure) => this.#traces || within(this.#old, unsure).length > 0);
     if (isUnsure) {
       const mark = doubtMark(this.#arrival.origin, table, this.resolve(table, (before ?? after) as Cells));
       this.#session.rebase.history.touch(mark, { ...this.#arrival, contested: false });
     }
-    const { to, format } = this.#migration;
-    return { ...change, clock: backfillClock(generationOf(to.journal)), derived: !!format && !isUnsure };
+    return { ...change, clock: this.#view.clock, derived: !!this.#migration.format && !isUnsure };
   }
 
   /** What counts of a change although its migration is void. */
@@ -216,6 +272,16 @@ class Backfill implements Numbering {
   #isAuthorsAlone(change: Change): boolean {
     const history = this.#historyOf(change);
     return history?.bornOrigin === this.#arrival.origin && history.bornSeq > (this.#before.basis ?? 0);
+  }
+
+  /** True for a delete of a row that its author's earlier run inserted, and that nobody has had a use for since. */
+  #deletesOwnSeed(change: Change): boolean {
+    const { table, before, after } = change;
+    if (!this.#traces || after || !hasPlace(change)) return false;
+    const row = this.resolve(table, before as Cells);
+    const seed = seedOf(this.#session, table, row);
+    if (seed?.bornOrigin !== this.#arrival.origin || seed.bornSeq <= (this.#before.basis ?? 0)) return false;
+    return this.#session.rebase.history.get(rowName(table, row))?.seq === seed.bornSeq;
   }
 
   /** What the store lacks of a doubted update or delete is a conflict of its own. */

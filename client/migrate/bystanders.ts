@@ -60,7 +60,9 @@ export function withEffects(db: Connection, table: Table, effects: Effect[]): st
   const name = `_tidemark_earlier_${table.id}`;
   const columns = table.columns.map((column) => quote(column.name));
   const key = table.key.map((column, i) => `${columns[column]} COLLATE ${quote(table.keyCollations[i])}`);
-  db.exec(`CREATE TABLE temp.${name} AS SELECT ${columns} FROM ${source};
+  const copied = table.rowid ? [table.rowid, ...columns] : columns;
+  db.exec(`CREATE TABLE temp.${name} AS SELECT ${columns} FROM ${source} WHERE 0;
+    INSERT INTO temp.${name}(${copied}) SELECT ${copied} FROM ${source};
     CREATE INDEX temp.${name}_key ON ${name}(${key.length > 0 ? key : columns[0]})`);
   for (const { before, after } of effects) {
     const named = (before ?? after) as Row;

@@ -1,4 +1,6 @@
+import type { Definition } from '../schema/definition.ts';
 import type { Names } from '../schema/names.ts';
+import { shapeOf } from '../schema/shape.ts';
 import { foldCase } from '../sqlite/value.ts';
 
 /** Columns that were listed under some layout, by their names now. */
@@ -13,6 +15,15 @@ export class ColumnSet {
         new Set([...(this.#names.get(foldCase(table)) ?? []), ...columns.map(foldCase)]),
       );
     }
+  }
+
+  /** All that a definition has. */
+  static of(names: Names, definition: Definition): ColumnSet {
+    const listed = [...shapeOf(definition)].map(([table, { columns }]): [string, Iterable<string>] => [
+      table,
+      columns.keys(),
+    ]);
+    return new ColumnSet(names, definition.layout, listed);
   }
 
   get isEmpty(): boolean {

@@ -16,6 +16,7 @@ import type { Connection } from '../sqlite/connection.ts';
 import { type Driver, inTransaction } from '../sqlite/handle.ts';
 import { foldCase } from '../sqlite/value.ts';
 import { sealBystanders } from './bystanders.ts';
+import { countCommits } from './commits.ts';
 import { waitForLock } from './lock.ts';
 import { withSettings } from './migration.ts';
 import { hasUnrecordedChange, recordFromLog } from './outside.ts';
@@ -43,6 +44,8 @@ interface Start {
   statements: string[];
   /** Undefined after a change that nobody recorded: only the relay knows what was there before that. */
   known?: Pick<Session, 'schema' | 'definition'>;
+  /** For an external tool: how many commits there have been, the one that lets it start included. */
+  commits?: () => number;
 }
 
 interface Run {
@@ -51,7 +54,7 @@ interface Run {
   alterations: Alteration[];
   external: boolean;
   /** True if any connection but the application's handle has committed since the tool began. */
-  hadCompany(): boolean;
+  othersWrote(): boolean;
 }
 
 export async function migrate<T>(engine: Engine, run: () => T, options: MigrateOptions): Promise<Migrated<Awaited<T>>> {
@@ -85,7 +88,7 @@ export async function migrate<T>(engine: Engine, run: () => T, options: MigrateO
       settings,
       alterations,
       external,
-      hadCompany: () => dataVersion(handle) !== version,
+      othersWrote: () => dataVersion(handle) !== version,
     };
     const changed = await engine.transact((state, open) => finish(engine, state, open, start, recording), {
       migrating: true,
@@ -109,7 +112,8 @@ function begin(engine: Engine, state: State, open: () => Session, earlier: Conne
     earlier.exec('BEGIN; SELECT 1 FROM sqlite_master');
   }
   if (external) postWitnesses(db, replica.schema.tables);
-  return { known, generation: generationIn(db), statements: statementsIn(db) };
+  const commits = known && external ? countCommits(db.path) : undefined;
+  return { known, commits, generation: generationIn(db), statements: statementsIn(db) };
 }
 
 /** Returns whether the schema or the journal changed. */
@@ -117,14 +121,15 @@ function finish(
   engine: Engine,
   state: State,
   open: (change?: () => void) => Session,
-  { known, generation, statements }: Start,
+  { known, commits, generation, statements }: Start,
   run: Run,
 ): boolean {
   const { db, replica } = engine;
   state.migrating = 0;
   const advanced = generationIn(db) !== generation;
+  const reshaped = () => !isDeepStrictEqual(statementsIn(db), statements);
   if (!known) {
-    const ran = advanced || (generation === 0 && !isDeepStrictEqual(statementsIn(db), statements));
+    const ran = advanced || (generation === 0 && reshaped());
     if (ran || state.schema !== 'interrupted') state.schema = ran ? 'interrupted' : 'confirmed';
     return advanced || replica.schemaChanges.length > 0;
   }
@@ -132,6 +137,8 @@ function finish(
   const sameSettings = isDeepStrictEqual(withSettings(definition.settings, run.settings), definition.settings);
   if (!run.external && !advanced && sameSettings && replica.schemaChanges.length === 0) return false;
 
+  // Nothing tells an external tool's commits from another program's, unless there was only the one that migrated.
+  const hadCompany = commits ? commits() !== 2 || !(advanced || reshaped()) : run.othersWrote();
   const objects = listObjects(db);
   const triggers = objects.filter(isCaptureTrigger);
   const watchedAs = ({ id }: Table) => triggers.find(({ name }) => name.startsWith(`${PREFIX}${id}_`))?.table;
@@ -151,8 +158,8 @@ function finish(
     ordinary: false,
     bystanders: effects,
     skips: isUntouched,
-    doubts: (old) => old !== undefined && (run.external ? witnessed : run.hadCompany() && watchedAs(old) !== old.name),
-    misses: (old) => run.external || (old === undefined && run.hadCompany()),
+    doubts: (old) => old !== undefined && (run.external ? witnessed : hadCompany && watchedAs(old) !== old.name),
+    misses: (old) => hadCompany && (run.external || old === undefined),
   });
 }
 

@@ -33,10 +33,11 @@ export interface Migration {
   /** As `doubted`, where nothing shows that anyone but the tool wrote, and nothing rules it out. */
   unwatched?: Record<string, string[]>;
   /**
-   * The version of its segments. Only with 2 can it travel in parts, keep its unwatched changes as conflicts, and
-   * backfill its author's edits when void. One that has none is applied as it always was, so that the stream's state stays.
+   * The version of its segments, each of which is applied as it always was, so that the stream's state stays. From 2 on
+   * it can travel in parts, keep its unwatched changes as conflicts, and backfill its author's edits when void. From 3 on
+   * it follows rows without a key, knows its own inserts again by their origin, and doubts new columns too.
    */
-  format?: 2;
+  format?: 2 | 3;
 }
 
 export interface Verdict {

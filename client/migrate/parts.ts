@@ -10,7 +10,6 @@ import { type Captured, changes } from '../capture/net.ts';
 import { numberName, type Table } from '../schema/table.ts';
 import { numberIn, type Rare } from '../seal/transaction.ts';
 import { weigh } from '../sqlite/value.ts';
-import { isLooseDelete } from './pairs.ts';
 import type { TablePatch } from './patch.ts';
 
 const PART_CAPTURES = 5000;
@@ -26,17 +25,20 @@ class Batch {
   #bytes = 0;
 
   /** Returns whether it is full now. */
-  add(capture: Captured): boolean {
-    if (capture.assigned) this.born.add(capture.name);
-    this.#bytes += weigh(capture.before ?? []) + weigh(capture.after ?? []);
-    return this.captures.push(capture) >= PART_CAPTURES || this.#bytes >= PART_BYTES;
+  add(unit: Captured[]): boolean {
+    for (const capture of unit) {
+      if (capture.assigned) this.born.add(capture.name);
+      this.#bytes += weigh(capture.before ?? []) + weigh(capture.after ?? []);
+      this.captures.push(capture);
+    }
+    return this.captures.length >= PART_CAPTURES || this.#bytes >= PART_BYTES;
   }
 }
 
 /** Each part must be sealed before the next is asked for. `lastLocalSeq` is that of the transaction before the first. */
 export function* partsOf(patches: TablePatch[], pendings: Pendings, lastLocalSeq: number): Generator<Part> {
   const whole = new Batch();
-  if (!patches.some(({ captures }) => captures().some((capture) => whole.add(capture)))) {
+  if (!patches.some((patch) => unitsOf(patch).some((unit) => whole.add(unit)))) {
     yield { captures: whole.captures };
     return;
   }
@@ -56,13 +58,13 @@ export function* partsOf(patches: TablePatch[], pendings: Pendings, lastLocalSeq
   for (const patch of parentsFirst(byTable)) {
     const freed = lastFreed(patch);
     let position = 0;
-    for (const capture of patch.captures()) {
-      const marks = freed ? uniqueMarks(capture).map(([mark]) => mark) : [];
+    for (const unit of unitsOf(patch)) {
+      const marks = freed ? uniqueMarks(unit).map(([mark]) => mark) : [];
       position++;
-      if (namesUnborn(capture) || marks.some((mark) => (freed?.last(hashOf(mark))?.localSeq ?? 0) > position)) {
-        waiting.push(capture);
+      if (unit.some(namesUnborn) || marks.some((mark) => (freed?.last(hashOf(mark))?.localSeq ?? 0) > position)) {
+        waiting.push(...unit);
         for (const mark of marks) freed?.add(hashOf(mark), AT_THE_END);
-      } else if (batch.add(capture) && !isLooseDelete(capture)) {
+      } else if (batch.add(unit)) {
         yield { captures: batch.captures, part: part++, more: true };
         batch = new Batch();
       }
@@ -71,21 +73,34 @@ export function* partsOf(patches: TablePatch[], pendings: Pendings, lastLocalSeq
   yield { captures: [...batch.captures, ...waiting], ...(part > 0 && { part, more: false }) };
 }
 
+/** Each capture by itself, but for the two of a pair. */
+function* unitsOf({ captures }: TablePatch): Generator<Captured[]> {
+  let unit: Captured[] = [];
+  for (const capture of captures()) {
+    if (unit.length > 0 && !capture.paired) {
+      yield unit;
+      unit = [];
+    }
+    unit.push(capture);
+  }
+  if (unit.length > 0) yield unit;
+}
+
 const AT_THE_END: Hold = { localSeq: Infinity, released: false };
 
-/** The marks of the unique values that a capture touches, each with whether it frees the value. */
-function uniqueMarks(capture: Captured): [string, boolean][] {
-  return [...new Footprint([capture]).others].filter(([mark]) => mark.startsWith('u'));
+/** The marks of the unique values that captures touch, each with whether they free the value. */
+function uniqueMarks(unit: Captured[]): [string, boolean][] {
+  return [...new Footprint(unit).others].filter(([mark]) => mark.startsWith('u'));
 }
 
 /** For each unique value, the position of the last capture that frees it, in the place of a `local_seq`. */
-function lastFreed({ table, captures }: TablePatch): Holders<Hold> | undefined {
-  if (table.uniques.every(({ primary }) => primary)) return undefined;
+function lastFreed(patch: TablePatch): Holders<Hold> | undefined {
+  if (patch.table.uniques.every(({ primary }) => primary)) return undefined;
   const freed = new Holders<Hold>();
   let position = 0;
-  for (const capture of captures()) {
+  for (const unit of unitsOf(patch)) {
     const hold = { localSeq: ++position, released: false };
-    for (const [mark, frees] of uniqueMarks(capture)) if (frees) freed.add(hashOf(mark), hold);
+    for (const [mark, frees] of uniqueMarks(unit)) if (frees) freed.add(hashOf(mark), hold);
   }
   return freed;
 }

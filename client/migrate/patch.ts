@@ -1,5 +1,6 @@
 import { type Captured, changes, type Effect, effectOf } from '../capture/net.ts';
 import { diff, type View, ViewReader, viewOf } from '../reconcile/diff.ts';
+import { affinityOf, withAffinity } from '../schema/affinity.ts';
 import { type Rename, renamed } from '../schema/definition.ts';
 import type { Schema } from '../schema/schema.ts';
 import { isNumbered, rowName, type Table } from '../schema/table.ts';
@@ -7,8 +8,8 @@ import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
 import { withEffects } from './bystanders.ts';
+import { hasNewValues, type Paired, pairedByOrder, pairedByRowid, pairedByValues } from './find-pairs.ts';
 import type { Migration } from './migration.ts';
-import { inPairs } from './pairs.ts';
 
 /** What has become of a table. */
 export interface Succession {
@@ -18,10 +19,12 @@ export interface Succession {
   sources: number[];
   /** True if the rows of the two can be matched, by their key or for lack of one by all their values. */
   matches: boolean;
+  /** True if neither has a key, and they share columns but not all of them with their types. Its rows get other names. */
+  reshaped: boolean;
 }
 
-/** With `widely`, rows without a key are matched by the columns that both tables have, if those keep their types. */
-export function successionOf(old: Table, schema: Schema, renames: Rename[], widely = false): Succession {
+/** Rows without a key are matched only if their table keeps its columns. */
+export function successionOf(old: Table, schema: Schema, renames: Rename[]): Succession {
   const table = schema.byName.get(foldCase(renamed(renames, old.name)));
   const names = old.columns.map(({ name }) => foldCase(renamed(renames, old.name, name)));
   const sources = table?.columns.map(({ name }) => names.indexOf(foldCase(name))) ?? [];
@@ -31,14 +34,19 @@ export function successionOf(old: Table, schema: Schema, renames: Rename[], wide
   const sameKey =
     `${table?.key.map((column) => sources[column])}` === `${old.key}` && !!table && keyOf(table) === keyOf(old);
   const sameColumns = sources.length === old.columns.length && !sources.includes(-1);
-  const keepsType = (source: number, i: number) =>
-    source < 0 || affinityOf(old.columns[source].type) === affinityOf(table?.columns[i].type ?? '');
-  const byValues = widely ? sources.some((source) => source >= 0) && sources.every(keepsType) : sameColumns;
-  return { old, table, sources, matches: table !== undefined && sameKey && (old.key.length > 0 || byValues) };
+  const reshaped =
+    sameKey &&
+    old.key.length === 0 &&
+    sources.some((source) => source >= 0) &&
+    (!sameColumns || retypes(old, table, sources).includes(true));
+  return { old, table, sources, reshaped, matches: sameKey && (old.key.length > 0 || sameColumns) };
 }
 
-function affinityOf(type: string): number {
-  return [/int/i, /char|clob|text/i, /blob|^$/i, /real|floa|doub/i].findIndex((pattern) => pattern.test(type));
+/** For each column of `table`, whether it has another affinity than in `old`. */
+function retypes(old: Table, table: Table, sources: number[]): boolean[] {
+  return sources.map(
+    (source, i) => source >= 0 && affinityOf(old.columns[source].type) !== affinityOf(table.columns[i].type),
+  );
 }
 
 /** A column's type and default, without its constraints. A default that would differ between replicas is left out. */
@@ -58,13 +66,15 @@ export interface Patch extends Required<Pick<Migration, 'replaced' | 'seen' | 'd
   tables: TablePatch[];
   /** True if a table without a key has other columns or types than before. */
   reshapesKeyless: boolean;
+  /** True if new tables or columns are unwatched. */
+  missesNew: boolean;
 }
 
 export interface PatchOptions {
   renames: Rename[];
   ordinary: boolean;
   atMs: number;
-  /** See {@link successionOf}. It takes a migration in the second format. */
+  /** Matches rows without a key across other columns and types, and pairs them. It takes the newest format. */
   widely?: boolean;
   /** Leaves out a table that is known to have the same rows as before. */
   skips?(old: Table): boolean;
@@ -83,14 +93,21 @@ export function findPatch(
   after: Schema,
   { renames, ordinary, atMs, skips, bystanders = [], doubts, misses, widely }: PatchOptions,
 ): Patch {
-  const patch: Patch = { tables: [], reshapesKeyless: false, replaced: [], seen: {}, doubted: {}, unwatched: {} };
-  const add = (table: Table, effects: () => IteratorObject<Effect>, assigns: boolean, isNew = (_: bigint) => true) => {
+  const patch: Omit<Patch, 'missesNew'> = {
+    tables: [],
+    reshapesKeyless: false,
+    replaced: [],
+    seen: {},
+    doubted: {},
+    unwatched: {},
+  };
+  const add = (table: Table, effects: () => IteratorObject<Paired>, assigns: boolean, isNew = (_: bigint) => true) => {
     const assigned = assigns && isNumbered(table);
-    const capture = (effect: Effect): Captured => {
+    const capture = (effect: Paired): Captured => {
       const slim = (row: Effect['before']) =>
         row?.map((value, i) => (table.columns[i].watched || changes(effect, i) ? value : undefined)) ?? null;
       const [before, after] = [slim(effect.before), slim(effect.after)];
-      return { table, name: effect.name, before, after, assigned: assigned && !before, atMs };
+      return { table, name: effect.name, before, after, assigned: assigned && !before, atMs, paired: effect.paired };
     };
     patch.tables.push({ table, captures: () => effects().map(capture), isNew: (number) => assigned && isNew(number) });
   };
@@ -105,22 +122,24 @@ export function findPatch(
     }
   };
   const written = Map.groupBy(bystanders, ({ table }) => table.id);
-  const fresh = new Set(after.tables);
+  const [fresh, grown] = [new Set(after.tables), new Set(after.tables)];
   for (const table of fresh) doubt(table, () => false);
-  for (const { old, table, sources, matches } of before.tables.map((one) =>
-    successionOf(one, after, renames, widely),
-  )) {
-    patch.reshapesKeyless ||= matches !== successionOf(old, after, renames).matches;
+  for (const succession of before.tables.map((one) => successionOf(one, after, renames))) {
+    const { old, table, sources } = succession;
+    const reshaped = !!widely && !!table && succession.reshaped;
+    patch.reshapesKeyless ||= reshaped;
+    // Ordinary writes are not paired, so those of two replicas that each give a column another type would both count.
+    const matches = reshaped ? !(ordinary && retypes(old, table, sources).includes(true)) : succession.matches;
     const source = () => withEffects(db, old, written.get(old.id) ?? []);
     if (table) doubt(table, (i) => sources[i] >= 0, old);
+    if (table && !sources.includes(-1)) grown.delete(table);
     if (table && matches) {
       fresh.delete(table);
       if (skips?.(old)) continue;
-      const earlier = { from: source(), columns: carried(db, old, table, sources) };
+      const earlier = { from: source(), columns: carried(db, old, table, sources, reshaped) };
       const reader = new ViewReader(db, table, earlier, table.key);
       const isNew = (number: bigint) => !reader.read(table.columns.map(() => number));
-      const effects = () => diff(db, table, earlier, viewOf('live', table));
-      add(table, sources.includes(-1) ? () => inPairs(effects(), (_, i) => sources[i] >= 0) : effects, true, isNew);
+      add(table, comparison(db, { ...succession, table }, earlier, !!widely && !ordinary), true, isNew);
       continue;
     }
     if (table) patch.replaced.push(table.name);
@@ -133,21 +152,46 @@ export function findPatch(
     const reader = new ViewReader(db, table, viewOf('live', table));
     add(table, () => reader.rows().map((row) => effectOf(table, null, row)), ordinary);
   }
-  return patch;
+  return { ...patch, missesNew: grown.size > 0 && !!misses?.() };
+}
+
+/** With `pairs`, the rows without a key are paired also where their old values have changed. */
+function comparison(
+  db: Connection,
+  { old, table, sources }: Succession & { table: Table },
+  earlier: View,
+  pairs: boolean,
+): () => IteratorObject<Paired> {
+  const shared = [...sources.keys()].filter((i) => sources[i] >= 0);
+  if (
+    pairs &&
+    table.key.length === 0 &&
+    table.rowid &&
+    table.rowid === old.rowid &&
+    hasNewValues(db, table, earlier, shared)
+  ) {
+    const page = (database: string, { name }: Table) =>
+      db.row(`SELECT rootpage FROM ${database}.sqlite_master WHERE type = 'table' AND name = ?`, [name])?.[0];
+    const pair = page('main', old) === page('live', table) ? pairedByRowid : pairedByOrder;
+    return () => pair(db, table, earlier);
+  }
+  const effects = () => diff(db, table, earlier, viewOf('live', table));
+  return sources.includes(-1) ? () => pairedByValues(effects(), (_, i) => sources[i] >= 0) : effects;
 }
 
 /** The old rows as the new table would hold them if the migration changed no value. */
-function carried(db: Connection, old: Table, table: Table, sources: number[]): View['columns'] {
+function carried(db: Connection, old: Table, table: Table, sources: number[], converts: boolean): View['columns'] {
   const defaults = `temp._tidemark_defaults_${table.id}`;
   if (sources.includes(-1)) {
     db.exec(
       `CREATE TABLE ${defaults}(${table.columns.map((column) => plainColumn(column))}); INSERT INTO ${defaults} DEFAULT VALUES`,
     );
   }
-  return sources.map(
-    (source, i) => (alias) =>
-      source < 0
-        ? `(SELECT ${quote(table.columns[i].name)} FROM ${defaults})`
-        : `${alias}.${quote(old.columns[source].name)}`,
-  );
+  const retyped = retypes(old, table, sources);
+  return sources.map((source, i) => (alias) => {
+    const { name, type } = table.columns[i];
+    if (source < 0) return `(SELECT ${quote(name)} FROM ${defaults})`;
+    const value = `${alias}.${quote(old.columns[source].name)}`;
+    return converts && retyped[i] ? withAffinity(value, type) : value;
+  });
 }

@@ -65,7 +65,7 @@ function record(recording: Recording): boolean {
   state.schema = changed || waits ? 'migrated' : 'current';
 
   const options = { ...recording, renames, atMs: session.nowMs, widely: true };
-  const { tables, reshapesKeyless, seen, unwatched, ...mapping } = findPatch(
+  const { tables, reshapesKeyless, missesNew, seen, unwatched, ...mapping } = findPatch(
     earlier,
     recording.schema,
     session.schema,
@@ -76,8 +76,9 @@ function record(recording: Recording): boolean {
   for (const part of partsOf(tables, session.pendings, state.localSeq)) {
     const isEmpty = part.captures.length === 0 && !isPart(part);
     // A release that reads only the first format can follow a migration that has no backfill.
-    const isPlain = !isPart(part) && !reshapesKeyless && mapping.replaced.length === 0 && (ordinary || isEmpty);
-    const newer = isPlain ? {} : { unwatched, format: 2 as const };
+    const isPlain =
+      !isPart(part) && !reshapesKeyless && mapping.replaced.length === 0 && (ordinary || (isEmpty && !missesNew));
+    const newer = isPlain ? {} : { unwatched, format: 3 as const };
     if (changed) session.seal([{ tag: 0, ...part, migration: { ...common, seen: part.more ? {} : seen, ...newer } }]);
     else if (!isEmpty) session.seal([{ tag: 0, ...part }]);
   }

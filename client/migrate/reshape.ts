@@ -3,7 +3,7 @@
  * name into tables without constraints, where the migration's own changes merge as usual, and from there into the new
  * tables. Rows that others wrote meanwhile and that have no place, or break a new constraint, become conflicts.
  */
-import { cellsOf, touchedSince } from '../apply/history.ts';
+import { cellsOf, type Stamp, touchedSince } from '../apply/history.ts';
 import type { Loss } from '../apply/plan.ts';
 import type { Arrival } from '../apply/rebase.ts';
 import { Rows } from '../apply/rows.ts';
@@ -16,6 +16,7 @@ import { ViewReader, viewOf } from '../reconcile/diff.ts';
 import { startCapture, stopCapture } from '../replica/install.ts';
 import type { Session } from '../replica/session.ts';
 import { updateEnrolled } from '../replica/state.ts';
+import { asStored } from '../schema/affinity.ts';
 import { type Definition, renamed } from '../schema/definition.ts';
 import { isOurs, listObjects } from '../schema/objects.ts';
 import { readSchema, type Schema } from '../schema/schema.ts';
@@ -25,10 +26,12 @@ import type { Connection } from '../sqlite/connection.ts';
 import { quote, source } from '../sqlite/sql.ts';
 import { foldCase, type Row } from '../sqlite/value.ts';
 import { COUNTED } from './counts.ts';
+import { carryHistory, Descent } from './descent.ts';
 import type { Migration, Verdict } from './migration.ts';
 import { modelOf } from './model.ts';
 import { plainColumn, type Succession, successionOf } from './patch.ts';
-import { fill, remove } from './tighten.ts';
+import { fill } from './tighten.ts';
+import { UnseenDeletes } from './unseen-deletes.ts';
 
 const BATCH_ROWS = 1000;
 
@@ -38,8 +41,7 @@ export class Reshaper {
   readonly #connect: (path: string) => Connection;
   /** The names of the rows that the migration's author had not seen as they are. */
   #unseen = new Set<string>();
-  /** For the replaced tables, the old names of the rows that were deleted unseen, which the migration inserts again. */
-  #deleted = new Map<Succession, Set<string>>();
+  #deleted: UnseenDeletes[] = [];
   #losses: Omit<Loss, 'index'>[] = [];
 
   constructor(connect: (path: string) => Connection) {
@@ -76,9 +78,8 @@ export class Reshaper {
       removeStandIns(db);
       setAsideAll(db, schema);
       const sourceOf = ({ id }: Table) => ({ ...(schema.byId.get(id) as Table), name: oldName({ id }) });
-      for (const [succession, names] of this.#deleted)
-        deleteAgain(db, sourceOf(succession.table as Table), succession, names);
-      this.#deleted.clear();
+      for (const deletes of this.#deleted.splice(0))
+        for (const loss of deletes.redo(db, sourceOf(deletes.table))) this.#losses.push(loss);
       createMissing(
         db,
         definition.objects.filter(({ type }) => type !== 'trigger'),
@@ -101,7 +102,7 @@ export class Reshaper {
     session: Session,
     { definition, renames }: Verdict,
     { seen, replaced, format }: Migration,
-    { origin, basis }: Arrival,
+    { seq, origin, basis }: Arrival,
   ): void {
     const { db, schema } = session;
     const model = modelOf(this.#connect, definition);
@@ -130,9 +131,11 @@ export class Reshaper {
           `INSERT INTO main.${quote(table.name)}(${carried.map(({ name }) => quote(name))}) SELECT ${from} FROM main.${oldName(old)}`,
         );
       }
-      if (!matches || carried.length < old.columns.length)
-        this.#salvage(session, succession, seen[old.name], origin, basis);
-      if (format && table && !matches) this.#noteDeleted(session, succession, basis);
+      const known = seen[old.name] && Map.groupBy(seen[old.name], (name) => name);
+      if (!matches || carried.length < old.columns.length) this.#salvage(session, succession, known, origin, basis);
+      if (format && table && !matches)
+        this.#deleted.push(new UnseenDeletes(session.rebase.history, succession, format, basis, this.#unseen, known));
+      if (format === 3 && succession.reshaped) rename(session, succession, { seq, origin, contested: false });
       for (const { name } of old.columns) {
         const [was, now] = [name, renamed(renames, old.name, name)].map((text) => `[${JSON.stringify(text)},`);
         if (was !== now)
@@ -145,30 +148,20 @@ export class Reshaper {
     }
   }
 
-  #noteDeleted({ rebase }: Session, succession: Succession, basis: number): void {
-    const names = this.#unseen.values().filter((name) => {
-      const history = name.startsWith(`${succession.old.id}:`) ? rebase.history.get(name) : undefined;
-      return !!history && history.diedSeq > basis && history.bornSeq === 0;
-    });
-    const deleted = new Set(names);
-    if (deleted.size > 0) this.#deleted.set(succession, deleted);
-  }
-
-  /** The migration drops these rows, or some of their values. What its author had not seen does not go in silence. */
+  /** The migration drops these rows, or some of their values. What its author had not seen does not go in silence. It takes the rows that it meets out of `known`. */
   #salvage(
     session: Session,
     { old, table, sources, matches }: Succession,
-    seen: string[] | undefined,
+    known: Map<string, string[]> | undefined,
     origin: number,
     basis: number,
   ): void {
     const { db, rebase } = session;
-    const known = Map.groupBy(seen ?? [], (name) => name);
     const reader = new ViewReader(db, old, { ...viewOf('main', old), from: `main.${oldName(old)}` });
     const rows = reader
       .rows()
       .filter((row) =>
-        seen ? known.get(rowName(old, row))?.pop() === undefined : this.#unseen.has(rowName(old, row)),
+        known ? known.get(rowName(old, row))?.pop() === undefined : this.#unseen.has(rowName(old, row)),
       );
     for (const row of rows.toArray().sort((a, b) => (rowName(old, a) < rowName(old, b) ? -1 : 1))) {
       const history = rebase.history.get(rowName(old, row));
@@ -201,11 +194,26 @@ export class Reshaper {
   }
 }
 
-function deleteAgain(db: Connection, source: Table, { old, sources }: Succession, names: Set<string>): void {
-  const asOld = (row: Row) => old.columns.map((_, i) => row[sources.indexOf(i)] ?? null);
-  const rows = new ViewReader(db, source, viewOf('main', source)).rows();
-  for (const row of rows.filter((one) => names.has(rowName(old, asOld(one)))).toArray())
-    remove(new Rows(db, source), source, row);
+/** Rows without a key get other names with other columns. */
+function rename({ db, rebase: { history } }: Session, { old, table, sources }: Succession, stamp: Stamp): void {
+  const names = new Map<string, string>();
+  for (const row of new ViewReader(db, old, { ...viewOf('main', old), from: `main.${oldName(old)}` }).rows()) {
+    const name = rowName(old, row);
+    if (history.get(name))
+      names.set(
+        name,
+        rowName(
+          old,
+          asStored(
+            db,
+            table as Table,
+            sources.map((i) => row[i]),
+          ),
+        ),
+      );
+  }
+  carryHistory(db, names);
+  new Descent(history).noteRenamed(old, stamp);
 }
 
 function oldName({ id }: Pick<Table, 'id'>): string {

@@ -6,13 +6,20 @@ import { isLoose, type Table } from '../schema/table.ts';
 import type { Cells, Change } from '../seal/transaction.ts';
 import { exactText, foldCase, type Row } from '../sqlite/value.ts';
 
+interface Index {
+  content(row: Row): string;
+  rows: Map<string, Row[]>;
+  /** True if the run inserts a row that looks like this one. */
+  isWanted(row: Row): boolean;
+}
+
 /** Finds the rows that an earlier run of a migration has inserted in place of this run's. Each is found once. */
 export class Twins {
   readonly #session: Session;
   readonly #earlier: Definition;
   readonly #changes: () => Iterable<Change>;
   /** By table, how to tell its rows' content, and the rows by that. */
-  readonly #tables = new Map<Table, { content(row: Row): string; rows: Map<string, Row[]> }>();
+  readonly #tables = new Map<Table, Index>();
 
   /** `earlier` is the store's definition after the earlier run, and `changes` gives all of this run's. */
   constructor(session: Session, earlier: Definition, changes: () => Iterable<Change>) {
@@ -28,8 +35,14 @@ export class Twins {
     return rows.get(content(row))?.pop();
   }
 
+  /** The table's rows that are no twin of any that the run inserts. */
+  unmatched(table: Table): IteratorObject<Row> {
+    const { isWanted } = this.#tables.get(table) as Index;
+    return new ViewReader(this.#session.db, table, viewOf('main', table)).rows().filter((row) => !isWanted(row));
+  }
+
   /** Two runs can differ in a row's number and counts, and in columns that tell the time or that only one of them has. */
-  #index(table: Table, sample: Row) {
+  #index(table: Table, sample: Row): Index {
     const known = shapeOf(this.#earlier).get(foldCase(table.name))?.columns;
     const isShared = (name: string, i: number) => sample[i] !== undefined && known?.has(foldCase(name)) !== false;
     const compared = table.columns.flatMap(({ name, counter, volatile }, i) =>
@@ -43,11 +56,9 @@ export class Twins {
     for (const change of this.#changes())
       if (change.table === table && !change.before) wanted.add(likeness(change.after as Cells));
     const all = new ViewReader(this.#session.db, table, viewOf('main', table)).rows();
-    const rows = Map.groupBy(
-      all.filter((row) => wanted.has(likeness(row))),
-      content,
-    );
-    this.#tables.set(table, { content, rows });
-    return { content, rows };
+    const isWanted = (row: Row) => wanted.has(likeness(row));
+    const index = { content, isWanted, rows: Map.groupBy(all.filter(isWanted), content) };
+    this.#tables.set(table, index);
+    return index;
   }
 }

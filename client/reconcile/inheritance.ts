@@ -6,6 +6,7 @@ import { covers } from '../capture/trail.ts';
 import { GONE, mapNumbers, type Standpoint, tookNumber } from '../conflicts/numbers.ts';
 import { isKnownConflict } from '../conflicts/table.ts';
 import { UNACCOUNTED, unaccounted } from '../migrate/doubts.ts';
+import { UnsentBackfill } from '../migrate/unsent-backfill.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts';
 import { isBackfill } from '../seal/clock.ts';
@@ -57,6 +58,7 @@ export class Inheritance {
   readonly unsentRows = new Set<string>();
   readonly #replica: string;
   readonly #evidence: Evidence;
+  readonly #horizon: number;
   /** By `local_seq` and birth: the numbers of the rows of transactions that are in the stream. Null if it is not known. */
   readonly #numbers = new Map<string, bigint | null>();
   /** By the `local_seq` here, the transaction in the stream that stands for it. */
@@ -70,6 +72,7 @@ export class Inheritance {
     const { db, state, pendings, outbox, writer, schema } = session;
     this.#replica = state.replica;
     this.#evidence = evidence;
+    this.#horizon = mirror.member.horizon;
     const origin = findOrigin(mirror.db, state.replica);
     const echoed = findOrigin(db, state.replica);
     this.origin = origin;
@@ -149,6 +152,8 @@ export class Inheritance {
   /** Redoes, in `session`, what the stream lacks. */
   reissue(session: Session, extra: Partial<Sealable>): void {
     const reissuer = new Reissuer(session, (table, birth) => this.#numberOf(session, table, birth));
+    const unsent = this.unsent.map(({ transaction }) => transaction);
+    const backfill = new UnsentBackfill(session, reissuer, unsent, this.#horizon, extra);
     const rehome = (transaction: Transaction): Transaction => ({
       ...transaction,
       changes: transaction.changes.map((change) => ({
@@ -178,11 +183,11 @@ export class Inheritance {
         else doubt = UNDECIDED;
       }
       if (this.#doubtful.has(localSeq) && !migration && !doubt) transaction.aside ??= MAY_BE_REUSED;
-      if (!migration) reissuer.reissue(transaction, standpoint, kept, doubt, extra);
+      if (!migration) backfill.reissue(transaction, standpoint, kept, doubt);
       else if (migration.ordinary)
         reissuer.reissue({ ...transaction, migration: undefined }, standpoint, keepsakes, doubt, extra);
       else {
-        const lost = unaccounted(session, transaction, basis, reissuer.numberOf);
+        const lost = unaccounted(session, backfill.redo(transaction, basis), basis, reissuer.numberOf);
         const whole = { ...transaction, changes: lost, part: undefined, more: undefined };
         if (lost.length > 0) reissuer.reissue(whole, standpoint, undefined, UNACCOUNTED, extra);
       }

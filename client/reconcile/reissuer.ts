@@ -67,14 +67,14 @@ export class Reissuer {
     this.#firstRows = new FirstRows(session.db, session.writer);
   }
 
-  /** Redoes a transaction whole, or sets it aside. `doubt` is a reason not to try. */
+  /** Redoes a transaction whole, or sets it aside. `doubt` is a reason not to try. Returns whether it stands. */
   reissue(
     transaction: Transaction,
     standpoint: Standpoint,
     keepsakes: Map<number, Keepsake> | undefined,
     doubt: string | undefined,
     extra: Partial<Sealable> = {},
-  ): void {
+  ): boolean {
     const { localSeq, tag, trail, part, more, follows, inherits } = transaction;
     const { db, writer, rebase, nowMs } = this.#session;
     if (!part) this.#run = [];
@@ -107,7 +107,7 @@ export class Reissuer {
       this.push({ ...common, ...this.aside(voided, outcome.reason) });
       if (this.#run.length > 0) rebase.unsequenced.setRunAside(next);
       for (const earlier of this.#run.splice(0)) this.#asides.set(earlier.old, earlier.localSeq);
-      return;
+      return false;
     }
     if (more) this.#run.push({ old: localSeq, localSeq: next, keyed: outcome.flatMap(keysOnly) });
     for (const { table, after, index } of outcome)
@@ -123,6 +123,7 @@ export class Reissuer {
       if (from !== number) addRenumbering(db, { table: table.name, from, to: number }, next, number, nowMs);
     }
     this.push({ ...common, revives, captures: this.#captures(changes, outcome) });
+    return true;
   }
 
   /** Writes as many of these changes as fit. They belong to no transaction, and name their own births as those of 0. */

@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { tokenize } from '../sqlite/sql.ts';
-import { exactText, identity, type Row, type Value } from '../sqlite/value.ts';
+import { exactText, identity, RawText, type Row, type Value } from '../sqlite/value.ts';
 
 export interface Column {
   name: string;
@@ -113,6 +113,20 @@ export function numberName(table: Table, number: bigint): string {
 
 export function numberNamed(name: string): bigint {
   return BigInt(name.slice(name.indexOf(':') + 1));
+}
+
+/** The key of the row that has this name, as its collation has folded it. Undefined for a digest. */
+export function keyNamed(table: Table, name: string): Row | undefined {
+  if (name.startsWith(`${table.id}#`)) return undefined;
+  const text = name.slice(name.indexOf(':') + 1);
+  const parts: string[] = table.key.length === 1 ? [text] : JSON.parse(text);
+  const read = (part: string): Value => {
+    if (part[0] === "'") return part.slice(1);
+    if (part[0] === 'x') return Buffer.from(part.slice(1), 'hex');
+    if (part[0] === 't') return new RawText(Buffer.from(part.slice(1), 'hex'));
+    return /^-?\d{1,18}$/.test(part) ? BigInt(part) : Number(part);
+  };
+  return table.columns.map((_, i) => (table.key.includes(i) ? read(parts[table.key.indexOf(i)]) : undefined));
 }
 
 function digest(table: Table, text: string): string {

@@ -9,8 +9,10 @@ import { hasPlace, isWhole, place, placementOf } from './place.ts';
 import type { Cells, Change, Rare, Transaction } from './transaction.ts';
 
 const VERSION = 1;
-/** A migration can ask for this one. See its `format`. So does a recovery with gaps, which a reader must fill. */
-const NEWEST_VERSION = 2;
+/** That of a recovery with gaps, which a reader must fill. */
+const GAPS_VERSION = 2;
+/** A migration can ask for any up to this one. See its `format`. */
+const NEWEST_VERSION = 3;
 
 const Flag = { before: 1, after: 2, assigned: 4, own: 8 } as const;
 const FLAG_BITS = 4;
@@ -65,7 +67,7 @@ export function encodeBody({ replica, layout, transactions }: Body): Uint8Array 
     return head;
   });
   const version = transactions[0]?.recovery?.gaps?.length
-    ? NEWEST_VERSION
+    ? GAPS_VERSION
     : (transactions[0]?.migration?.format ?? VERSION);
   return encodeWith(
     [version, replica, heads],
@@ -169,7 +171,7 @@ function reading<Fields, T>(bytes: Uint8Array, read: (fields: Fields) => T): T {
         `A segment has format ${version}; this release reads up to ${NEWEST_VERSION}.`,
       );
     }
-    if (version !== VERSION && version !== NEWEST_VERSION) throw new RangeError('it has no version');
+    if (![VERSION, GAPS_VERSION, NEWEST_VERSION].includes(version as number)) throw new RangeError('it has no version');
     return read(fields as Fields);
   } catch (error) {
     if (error instanceof TidemarkError) throw error;

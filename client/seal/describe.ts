@@ -67,7 +67,7 @@ export function describe(captures: Captured[], localSeq: number, pendings: Pendi
       after: values && withBirths(table, values, true, newKey),
       old: before && withBirths(table, before, false, -1),
       assigned,
-      own: before !== null && pendings.inserterOf(name) !== undefined,
+      own: before ? pendings.inserterOf(name) !== undefined : capture.paired === true,
     };
   });
   return { changes: described, follows: [...follows], displaced };

@@ -49,7 +49,7 @@ export interface Change {
   after: Cells | null;
   /** An insert whose integer key SQLite assigned. */
   assigned: boolean;
-  /** The row comes from an insert of the author's that was not yet sequenced. */
+  /** The row comes from an insert of the author's that was not yet sequenced. On a migration's insert: see `Captured.paired`. */
   own: boolean;
   /** The values that were written under another layout, and have no column here. */
   stray?: Change;

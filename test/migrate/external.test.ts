@@ -66,17 +66,26 @@ test.each([
   expect(lost(a)).toEqual([]);
 });
 
-test('random values are one conflict for each later replica, and a random row is not there twice', async () => {
+test('random values in several commits are one conflict for each later replica, and a random row is not there twice', async () => {
   const [a, b] = await cluster.notes();
   const step = `ALTER TABLE note ADD COLUMN uid TEXT; UPDATE note SET uid = hex(randomblob(8));
     INSERT INTO note(text) VALUES (hex(randomblob(8)))`;
-  for (const peer of [a, b]) await migrate(peer, step, EXTERNAL);
+  for (const peer of [a, b]) await peer.store.migrate(() => peer.outside(step), EXTERNAL);
   const rows = a.rows('SELECT * FROM note');
   await cluster.settle([a, b]);
   expect(b.rows('SELECT * FROM note')).toEqual(rows);
   expect(b.store.conflicts().map(({ changes }) => changes.length)).toEqual([3]);
   await b.store.dismiss(b.store.conflicts()[0].id);
   await cluster.settle([b, a]);
+  expect(lost(a)).toEqual([]);
+});
+
+test("random values are no conflict if the only commit was the tool's", async () => {
+  const [a, b] = await cluster.notes();
+  const step = 'ALTER TABLE note ADD COLUMN uid TEXT; UPDATE note SET uid = hex(randomblob(8))';
+  b.outside('PRAGMA wal_checkpoint(TRUNCATE)');
+  for (const peer of [a, b]) await migrate(peer, step, EXTERNAL);
+  await cluster.settle([a, b]);
   expect(lost(a)).toEqual([]);
 });
 
@@ -127,7 +136,8 @@ test.each(['before', 'after'])('its write is a conflict if it loses to one that 
   await migrate(b, step);
   await cluster.settle([a, b]);
   expect(a.rows('SELECT mood FROM note')).toEqual([['sad']]);
-  expect(lost(a)).toEqual([{ mood: 'busy' }]);
+  // The deleted row's size may be the other program's too.
+  expect(lost(a)).toEqual([{ mood: 'busy' }, expect.objectContaining({ size: 3 })]);
 });
 
 test("its write to a new table is kept beside a tool on the application's handle too", async () => {
@@ -142,10 +152,10 @@ test("its write to a new table is kept beside a tool on the application's handle
   expect(lost(a)).toEqual([{ name: 'mine' }]);
 });
 
-test('a checkpoint has format 2 while it holds such doubts, which release 0.1.0 would not turn into conflicts', async () => {
-  const [a] = await cluster.notes();
-  const formatAfter = async (steps) => {
-    await migrate(a, steps, EXTERNAL);
+test('a checkpoint has format 2 while it holds such doubts, and 3 while it follows rows without a key', async () => {
+  const [a] = await cluster.start(`${NOTES}; CREATE TABLE ping(what TEXT)`);
+  const formatAfter = async (steps, after = '') => {
+    await migrateBeside(a, steps, { after });
     await a.sync();
     const db = new Connection(a.db, a.path);
     const path = `${a.path}-checkpoint-${steps.length}`;
@@ -154,7 +164,13 @@ test('a checkpoint has format 2 while it holds such doubts, which release 0.1.0 
     using file = new DatabaseSync(path);
     return file.prepare('SELECT format FROM about').get().format;
   };
-  const steps = ['ALTER TABLE note ADD size INT; UPDATE note SET size = 1', 'UPDATE note SET text = upper(text)'];
-  expect([await formatAfter(steps.slice(0, 1)), await formatAfter(steps)]).toEqual([1, 2]);
+  const steps = [
+    'ALTER TABLE note ADD size INT; UPDATE note SET size = 1',
+    'SELECT 1',
+    'ALTER TABLE ping ADD size INT',
+  ];
+  expect(await formatAfter(steps.slice(0, 1))).toBe(1);
+  expect(await formatAfter(steps.slice(0, 2), 'UPDATE note SET text = upper(text)')).toBe(2);
+  expect(await formatAfter(steps)).toBe(3);
   await cluster.settle([a]);
 });

@@ -1,0 +1,250 @@
+/**
+ * A file that was restored, or away past the retention, reissues its unsent writes after the store has had the migration.
+ * No run but its own has seen them. So what its tool made of them is reissued too, as ordinary writes.
+ */
+import { hash } from 'node:crypto';
+import { cellsOf } from '../apply/history.ts';
+import { NOWHERE } from '../apply/keep.ts';
+import { birthWrite } from '../apply/races.ts';
+import type { Standpoint } from '../conflicts/numbers.ts';
+import { changeOf, type Keepsake, type Reissuer } from '../reconcile/reissuer.ts';
+import type { Session } from '../replica/session.ts';
+import { generationOf } from '../schema/journal.ts';
+import { isLoose, rowName, type Table } from '../schema/table.ts';
+import { backfillClock, isBackfill } from '../seal/clock.ts';
+import { hasPlace } from '../seal/place.ts';
+import type { Sealable } from '../seal/sealer.ts';
+import { Birth, type Cells, type Change, type Transaction } from '../seal/transaction.ts';
+import { foldCase, type Row, same } from '../sqlite/value.ts';
+import { ColumnSet } from './column-set.ts';
+import { followRows, looseRowOf, looseTableOf } from './follow-rows.ts';
+import type { Migration } from './migration.ts';
+import { isLooseDelete, isPaired } from './pairs.ts';
+
+const UNCERTAIN =
+  "A migration made this of a write that was still unsent, and it cannot be told whether the store's value should stay.";
+
+/** What the reissued transactions have done to a row. */
+interface Written {
+  inserted: boolean;
+  columns: Set<number>;
+}
+
+export class UnsentBackfill {
+  readonly #session: Session;
+  readonly #reissuer: Reissuer;
+  readonly #horizon: number;
+  readonly #extra: Partial<Sealable>;
+  /** The `local_seq` of each part of a migration. */
+  readonly #migrations = new Set<number>();
+  /** The tables where those give rows without a key other values. */
+  readonly #renamed = new Set<Table>();
+  readonly #rows = new Map<string, Written>();
+  /** By name, how many copies of a row without a key the reissued transactions have inserted. */
+  readonly #copies = new Map<string, number>();
+  #last = 0;
+  #ran = 0;
+
+  constructor(session: Session, reissuer: Reissuer, unsent: Transaction[], horizon: number, extra: Partial<Sealable>) {
+    this.#session = session;
+    this.#reissuer = reissuer;
+    this.#horizon = horizon;
+    this.#extra = extra;
+    for (const { localSeq, migration, changes } of unsent) {
+      if (!migration || migration.ordinary) continue;
+      this.#migrations.add(localSeq);
+      this.#last = localSeq;
+      for (const change of changes.filter(isPaired)) {
+        const table = session.schema.byName.get(foldCase(change.table.name));
+        if (table) this.#renamed.add(table);
+      }
+    }
+  }
+
+  /** Reissues one of the application's transactions. A `basis` of Infinity is one from before a reseed. */
+  reissue(
+    written: Transaction,
+    standpoint: Standpoint,
+    keepsakes: Map<number, Keepsake> | undefined,
+    doubt?: string,
+  ): void {
+    const { db, schema, writer, rebase } = this.#session;
+    const { basis } = standpoint;
+    const precedes = written.localSeq < this.#last && basis !== Infinity;
+    const forgotten = precedes && basis < this.#horizon ? this.#renamed : undefined;
+    const view = { history: rebase.history, writer, origin: 0, basis, clear() {}, numberOf: this.#numberOf };
+    const { transaction } = followRows(db, schema, written, { ...view, ran: this.#ran, forgotten });
+    // A delete whose row is gone does nothing as it was written.
+    const followed = transaction.changes.map((change, i) => (change.table === NOWHERE ? written.changes[i] : change));
+    const changes = precedes ? followed.map((change) => this.#beforeBackfill(change, basis)) : followed;
+    const isNew = precedes ? changes.map((change) => change.assigned || !this.#held(change)) : [];
+    const stands = this.#reissuer.reissue({ ...transaction, changes }, standpoint, keepsakes, doubt, this.#extra);
+    if (stands && precedes) for (const [i, change] of changes.entries()) this.#note(change, written.localSeq, isNew[i]);
+  }
+
+  /** Reissues what a part of a migration has made of those transactions, and returns the rest of it. */
+  redo(transaction: Transaction, basis: number): Transaction {
+    const { from, to } = transaction.migration as Migration;
+    this.#ran = backfillClock(generationOf(to.journal));
+    const old = ColumnSet.of(this.#session.names, from);
+    const [taken, uncertain, rest]: Change[][] = [[], [], []];
+    for (let i = 0; i < transaction.changes.length; i++) {
+      const [change, next] = [transaction.changes[i], transaction.changes[i + 1]];
+      const pair = isLooseDelete(change) && next && isPaired(next) ? this.#pair(change, next) : undefined;
+      if (pair) {
+        taken.push(...pair);
+        i++;
+        continue;
+      }
+      const verdicts = this.#judge(change, basis, old);
+      for (const [list, verdict] of [
+        [taken, 'taken'],
+        [uncertain, 'uncertain'],
+      ] as const)
+        if (verdicts.includes(verdict))
+          list.push({ ...only(change, (at) => verdicts[at] === verdict), old: null, stray: undefined });
+      rest.push(verdicts.length > 0 ? only(change, (at) => !verdicts[at]) : change);
+    }
+    for (const [changes, doubt] of [[taken], [uncertain, UNCERTAIN]] as [Change[], string?][]) {
+      if (changes.length === 0) continue;
+      // Nothing follows it, and a copy of the file gives it the same trail.
+      const trail = hash('sha256', Buffer.concat([transaction.trail, Buffer.from(doubt ?? '')]), 'buffer').subarray(
+        0,
+        6,
+      );
+      const ordinary = { localSeq: -1, tag: 0, trail, follows: [], settles: null, revives: [], changes };
+      this.#reissuer.reissue(ordinary, { basis: Infinity, seq: Infinity }, undefined, doubt, this.#extra);
+    }
+    return { ...transaction, changes: rest };
+  }
+
+  /** An insert starts its new counters from their defaults, and an edit stands over what only a tool has written since. */
+  #beforeBackfill(change: Change, basis: number): Change {
+    const { table, before, old, after } = change;
+    if (!hasPlace(change) || !after) return change;
+    if (!before) {
+      const defaults = after.includes(undefined) ? this.#session.writer.rows(table).defaults() : [];
+      return {
+        ...change,
+        after: after.map((cell, i) => (cell === undefined && table.columns[i].counter ? defaults[i] : cell)),
+      };
+    }
+    const name = this.#nameOf(table, before);
+    if (basis < this.#horizon || this.#rows.has(name)) return change;
+    const raced = this.#unseen(name, basis);
+    const isKept = (i: number) =>
+      table.columns[i].watched || raced.includes('') || raced.includes(table.columns[i].name);
+    return { ...change, old: old?.map((cell, i) => (isKept(i) ? cell : undefined)) };
+  }
+
+  #note(change: Change, localSeq: number, isNew: boolean): void {
+    const { table, before, after, assigned } = change;
+    if (looseTableOf(this.#session.schema, change)) {
+      const name = this.#looseName(change);
+      if (name) this.#copies.set(name, Math.max(0, (this.#copies.get(name) ?? 0) + (before ? -1 : 1)));
+    } else if (after) {
+      const [key] = table.key;
+      const name = this.#nameOf(
+        table,
+        before ?? (assigned ? after.with(key, new Birth(localSeq, after[key] as bigint, 'bigint')) : after),
+      );
+      const row = this.#rows.get(name) ?? { inserted: false, columns: new Set() };
+      row.inserted ||= !before && isNew;
+      for (const [i, cell] of after.entries()) if (cell !== undefined) row.columns.add(i);
+      this.#rows.set(name, row);
+    }
+  }
+
+  #pair(first: Change, second: Change): Change[] | undefined {
+    const { db, schema } = this.#session;
+    const name = this.#looseName(first);
+    const copies = this.#copies.get(name ?? '');
+    if (!name || !copies) return undefined;
+    const [was, now] = [first, second].map((change) => looseRowOf(db, schema, change, this.#numberOf));
+    if (!was || !now) return undefined;
+    const heir = rowName(now.table, now.row);
+    this.#copies.set(name, copies - 1).set(heir, (this.#copies.get(heir) ?? 0) + 1);
+    return [changeOf(was.table, was.row, null), changeOf(now.table, null, now.row)];
+  }
+
+  /** For each column of an update, by the rules for a void migration's. See own-edits.ts. */
+  #judge(change: Change, basis: number, oldColumns: ColumnSet): ('taken' | 'uncertain' | undefined)[] {
+    const { table, before, old, after } = change;
+    if (!hasPlace(change) || !before || !after) return [];
+    const name = this.#nameOf(table, before);
+    const written = this.#rows.get(name);
+    const held = written && this.#held(change);
+    if (!written || !held) return [];
+    const [was, now] = [old ?? before, after].map((cells) => this.#resolve(table, cells));
+    const isOwn = (i: number) => written.inserted || written.columns.has(i);
+    const isFresh =
+      this.#unseen(name, basis).length === 0 &&
+      table.columns.every(
+        (column, i) => now[i] === undefined || column.counter || isOwn(i) || !oldColumns.has(table.name, column.name),
+      );
+    const filled = cellsOf(this.#session.rebase.history.get(name)).map(([column]) => column);
+    return table.columns.map(({ name: column, counter, watched }, i) => {
+      const cell = after[i];
+      if (cell === undefined) return undefined;
+      if (counter) return written.inserted ? 'taken' : undefined;
+      if (!(isOwn(i) ? same(held[i], was[i]) : isFresh && !watched)) {
+        if (same(held[i], now[i])) written.columns.add(i);
+        return undefined;
+      }
+      // The store may have a row that the migration inserted under another number.
+      if (cell instanceof Birth && this.#migrations.has(cell.localSeq)) return 'uncertain';
+      const isKnown =
+        basis >= this.#horizon || filled.includes(column) || same(held[i], was[i]) || same(held[i], now[i]);
+      if (isKnown) written.columns.add(i);
+      return isKnown ? 'taken' : 'uncertain';
+    });
+  }
+
+  /** The columns that applications have written since `basis`, with '' for an insert. */
+  #unseen(name: string, basis: number): string[] {
+    const history = this.#session.rebase.history.get(name);
+    return [birthWrite(history), ...cellsOf(history)].flatMap(([column, clock, , seq]) =>
+      seq > basis && !isBackfill(clock) ? [column] : [],
+    );
+  }
+
+  #held(change: Change): Row | undefined {
+    const { table, before, after } = change;
+    const cells = (before ?? after) as Cells;
+    if (!hasPlace(change) || isLoose(table, cells)) return undefined;
+    return this.#session.writer.rows(table).read(this.#resolve(table, cells));
+  }
+
+  #looseName(change: Change): string | undefined {
+    const stored = looseRowOf(this.#session.db, this.#session.schema, change, this.#numberOf);
+    return stored && rowName(stored.table, stored.row);
+  }
+
+  #nameOf(table: Table, cells: Cells): string {
+    return rowName(table, this.#resolve(table, cells));
+  }
+
+  /** A birth that did not take place is NULL, which names no row. */
+  #resolve(table: Table, cells: Cells): Row {
+    return cells.map((cell, i) => {
+      if (!(cell instanceof Birth)) return cell;
+      const number = this.#reissuer.numberOf(table.columns[i].numbers as Table, cell);
+      return number === undefined ? null : cell.valueFor(number);
+    });
+  }
+
+  readonly #numberOf = (table: Table, birth: Birth) => {
+    const number = this.#reissuer.numberOf(table, birth);
+    return number === undefined ? undefined : { number };
+  };
+}
+
+/** An update of just some of its columns. */
+function only(change: Change, has: (column: number) => boolean): Change {
+  const { table, before, after } = change;
+  return {
+    ...change,
+    before: (before as Cells).map((cell, i) => (has(i) || table.key.includes(i) ? cell : undefined)),
+    after: (after as Cells).map((cell, i) => (has(i) ? cell : undefined)),
+  };
+}
