@@ -210,9 +210,9 @@ export class UnsentBackfill {
 
   #held(change: Change): Row | undefined {
     const { table, before, after } = change;
-    const cells = (before ?? after) as Cells;
-    if (!hasPlace(change) || isLoose(table, cells)) return undefined;
-    return this.#session.writer.rows(table).read(this.#resolve(table, cells));
+    if (!hasPlace(change)) return undefined;
+    const row = this.#resolve(table, (before ?? after) as Cells);
+    return isLoose(table, row) ? undefined : this.#session.writer.rows(table).read(row);
   }
 
   #looseName(change: Change): string | undefined {

@@ -70,3 +70,15 @@ test('a value that may be a backfill or a write, of which the history is gone, i
   await cluster.settle([a, b]);
   expect([a.rows('SELECT text, size FROM note WHERE id = 1'), lost(a)]).toEqual([[['edited', 99]], [{ size: 6 }]]);
 });
+
+test('a restored file goes on where a write names a row whose insert is set aside', async () => {
+  const schema = `${NOTES}; CREATE UNIQUE INDEX once ON note(text)`;
+  const [a, b] = await cluster.start(schema, { counters: ['note.hits'] });
+  await mishaps['was restored from a backup'](a, b);
+  for (const peer of [a, b]) peer.exec("INSERT INTO note(text) VALUES ('same')");
+  b.exec("UPDATE note SET mood = 'later' WHERE text = 'same'");
+  for (const peer of [a, b]) await migrate(peer, 'UPDATE note SET hits = hits + 10');
+  await cluster.settle([a, b]);
+  expect(a.rows('SELECT hits FROM note').flat()).toEqual([10, 10, 10]);
+  expect(lost(a)).toMatchObject([{ text: 'same' }, { mood: 'later' }]);
+});
