@@ -142,8 +142,10 @@ export class Reissuer {
       };
       const outcome = this.#attempt(transaction);
       if (outcome instanceof Refusal) return outcome;
-      for (const { birthName, number } of numberedIn(transaction, outcome))
+      for (const { birthName, name, number } of numberedIn(transaction, outcome)) {
         this.#births.set(`0/${birthName}`, { number, localSeq: this.#nextLocalSeq() });
+        if (name !== birthName) this.#taken.add(name);
+      }
       for (const { index } of outcome) taken.push(some[index]);
       for (const capture of this.#captures(some, outcome)) captures.push(capture);
       return undefined;
@@ -165,14 +167,16 @@ export class Reissuer {
   }
 
   /**
-   * A transaction that only carries these changes into the list of conflicts. With `localSeq`, the births of `own` that did
+   * As {@link asideOf}, for changes that name the rows of other transactions. With `localSeq`, the births of `own` that did
    * not take place are its own.
    */
   aside(changes: Change[], reason: string, localSeq = VACANT, own = 0): Sealable {
     const carry = (root: Table, cell: Birth | bigint, form: Form) => {
       // A number that no row has could go to another in this very segment.
-      if (!(cell instanceof Birth))
+      if (!(cell instanceof Birth)) {
+        if (this.#taken.has(numberName(root, cell))) return new Birth(GONE, cell, form);
         return hasRow(this.#session, root, cell) ? undefined : new Birth(VACANT, cell, form);
+      }
       if (cell.localSeq === GONE) return cell;
       const born = this.#births.get(`${cell.localSeq}/${numberName(root, cell.number)}`);
       if (born) return new Birth(born.localSeq, born.number, form);
@@ -184,18 +188,10 @@ export class Reissuer {
         form,
       );
     };
-    const carried = changes
-      .flatMap(withStray)
-      .map((change) => mapNumbers(change, carry))
-      .map(({ table, before, after, assigned }) => ({
-        table,
-        before,
-        after,
-        assigned,
-        own: false,
-        clock: 0,
-      }));
-    return { tag: 0, captures: [], changes: carried, aside: reason };
+    return asideOf(
+      changes.flatMap(withStray).map((change) => mapNumbers(change, carry)),
+      reason,
+    );
   }
 
   /** The number that a row of an old transaction has now. */
@@ -306,6 +302,19 @@ export class Reissuer {
     const refusal = plan.refusal ?? (stale && outdated(stale.table)) ?? writer.write(plan.steps, judge);
     return refusal ?? plan.steps;
   }
+}
+
+/** A transaction that only carries these changes into the list of conflicts. */
+export function asideOf(changes: Change[], reason: string): Sealable {
+  const carried = changes.map(({ table, before, after, assigned }) => ({
+    table,
+    before,
+    after,
+    assigned,
+    own: false,
+    clock: 0,
+  }));
+  return { tag: 0, captures: [], changes: carried, aside: reason };
 }
 
 function outdated({ name }: Table): Refusal {

@@ -6,7 +6,7 @@ import { isLoose } from '../schema/table.ts';
 import type { Row } from '../sqlite/value.ts';
 import type { CallOptions } from '../sync/link.ts';
 import { addUnsent, withExpected } from './expected.ts';
-import { changeOf, Reissuer } from './reissuer.ts';
+import { asideOf, changeOf, Reissuer } from './reissuer.ts';
 import { compare, takeRows } from './transplant.ts';
 
 const MAX_LISTED = 1000;
@@ -47,9 +47,7 @@ export function verify(engine: Engine, { repair = false, ...options }: VerifyOpt
       const { table, before, after } = effect;
       if (report.count++ < MAX_LISTED) report.differences.push(differenceOf(effect));
       if (repair)
-        reissuer.push(
-          reissuer.aside([changeOf(table, after, before)], 'The file was changed without this being captured.'),
-        );
+        reissuer.push(asideOf([changeOf(table, after, before)], 'The file was changed without this being captured.'));
     };
     if (repair) takeRows(session, mirror, { observe: note });
     else compare(session, mirror, (effects) => Iterator.from(effects).forEach(note));

@@ -183,6 +183,16 @@ test('a row that an heir has sent keeps its local value in the original, which r
   expect(b.rows('SELECT id, name FROM list WHERE mine NOT NULL')).toEqual([[4, 'shared']]);
 });
 
+test('a delete that a repair has undone is retried on the row that the repair put back', async () => {
+  const [a] = await start(1);
+  await send(a, INSERT);
+  a.exec("BEGIN; DELETE FROM list WHERE name = 'other'; DELETE FROM _tidemark_log; COMMIT");
+  await a.store.verify({ repair: true });
+  await a.sync();
+  await retry(a);
+  expect(a.rows('SELECT name FROM list ORDER BY id').flat()).toEqual(['first', 'last']);
+});
+
 test('births go with their rows and tables', async () => {
   const [a] = await start(1);
   const kept = () => a.rows('SELECT count(*) FROM _tidemark_born WHERE birth')[0][0];
