@@ -20,6 +20,8 @@ export interface Pending {
   readonly localSeq: number;
   readonly replicaSeq: number;
   readonly position: number;
+  /** For a part of a large transaction, which is costly to decode again: its trail, and whether SQLite numbered a row in it. */
+  readonly part?: { trail: Uint8Array; numbers: boolean };
   /** Only the echo of a `written` one is free. A `rewound` one is replayed before the engine commits. */
   state: 'written' | 'rebased' | 'aside' | 'rewound';
   claim?: Claim;
@@ -122,8 +124,12 @@ export class Pendings {
     return this.#all.get(localSeq);
   }
 
-  add({ localSeq }: Transaction, replicaSeq: number, position: number): Pending {
-    const pending: Pending = { localSeq, replicaSeq, position, state: 'written' };
+  add(transaction: Transaction, replicaSeq: number, position: number): Pending {
+    const { localSeq, trail, changes } = transaction;
+    const part = isPart(transaction) && {
+      part: { trail: Uint8Array.from(trail), numbers: changes.some(({ assigned }) => assigned) },
+    };
+    const pending: Pending = { localSeq, replicaSeq, position, state: 'written', ...part };
     this.#all.set(localSeq, pending);
     return pending;
   }

@@ -95,11 +95,13 @@ export class Inheritance {
     }
     const sent: SentRow[] = [];
     for (const pending of pendings.values()) {
+      const { localSeq, replicaSeq, part } = pending;
+      const { recovered } = evidence;
+      const isSent = recovered ? localSeq <= recovered.sentUpto : replicaSeq <= deliveredUpto;
+      if (isSent && part?.numbers === false) continue;
       const { transaction, basis } = pendings.transactionOf(pending);
       const steps = pendings.stepsOf(pending);
-      const { replicaSeq } = pending;
-      const { recovered } = evidence;
-      if (recovered ? transaction.localSeq <= recovered.sentUpto : replicaSeq <= deliveredUpto) {
+      if (isSent) {
         for (const { table, written, number } of numberedIn(transaction, steps)) {
           const name = `${transaction.localSeq}/${table.name}/${written}`;
           if (recovered) this.#numbers.set(name, number);

@@ -36,7 +36,7 @@ export async function reconcile(engine: Engine, options: ReconcileOptions): Prom
       new Twin(
         replica,
         names,
-        pendings.values().map((pending) => pendings.transactionOf(pending).transaction.trail),
+        pendings.values().map((pending) => (pending.part ?? pendings.transactionOf(pending).transaction).trail),
       ),
     options,
   );
