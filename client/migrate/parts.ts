@@ -7,13 +7,16 @@ import { Footprint } from '../apply/footprint.ts';
 import { type Hold, Holders, hashOf } from '../apply/holders.ts';
 import type { Pendings } from '../apply/pending.ts';
 import { type Captured, changes } from '../capture/net.ts';
-import { numberName, type Table } from '../schema/table.ts';
+import { isLoose, numberName, type Table } from '../schema/table.ts';
 import { numberIn, type Rare } from '../seal/transaction.ts';
 import { weigh } from '../sqlite/value.ts';
 import type { TablePatch } from './patch.ts';
 
-const PART_CAPTURES = 5000;
-const PART_BYTES = 1 << 20;
+/** With larger parts, V8 takes their rows for long-lived, and the heap doubles. */
+const PART_CAPTURES = 1000;
+const PART_BYTES = 1 << 18;
+/** Each part with rows that have no key costs a pass over their table, so those fill it more slowly. */
+const LOOSE_SHARE = 0.2;
 
 export interface Part extends Pick<Rare, 'part' | 'more'> {
   captures: Captured[];
@@ -22,16 +25,20 @@ export interface Part extends Pick<Rare, 'part' | 'more'> {
 class Batch {
   readonly captures: Captured[] = [];
   readonly born = new Set<string>();
+  #count = 0;
   #bytes = 0;
 
   /** Returns whether it is full now. */
   add(unit: Captured[]): boolean {
     for (const capture of unit) {
-      if (capture.assigned) this.born.add(capture.name);
-      this.#bytes += weigh(capture.before ?? []) + weigh(capture.after ?? []);
+      const { table, name, before, after, assigned } = capture;
+      const share = isLoose(table, before ?? after ?? []) ? LOOSE_SHARE : 1;
+      if (assigned) this.born.add(name);
+      this.#count += share;
+      this.#bytes += share * (weigh(before ?? []) + weigh(after ?? []));
       this.captures.push(capture);
     }
-    return this.captures.length >= PART_CAPTURES || this.#bytes >= PART_BYTES;
+    return this.#count >= PART_CAPTURES || this.#bytes >= PART_BYTES;
   }
 }
 
