@@ -171,6 +171,17 @@ test('a recovered row does not take over the child that the deleted row of its n
   expect(a.rows("SELECT id FROM list WHERE name = 'other'")).toEqual([[3]]);
 });
 
+test('nor do two recovered rows, where a cascade had freed both numbers', async () => {
+  const [a, b] =
+    await shop.start(`CREATE TABLE node(id INTEGER PRIMARY KEY, name TEXT, up INT REFERENCES node ON DELETE CASCADE);
+    INSERT INTO node(name, up) VALUES ('root', NULL), ('branch', 1), ('twig', 2)`);
+  b.exec('DELETE FROM node WHERE id = 2');
+  a.exec("INSERT INTO node(name, up) VALUES ('leaf', 3)");
+  b.exec("INSERT INTO node(name, up) VALUES ('second', 1), ('third', NULL)");
+  await reseed(a, b);
+  expect(a.rows("SELECT name FROM node WHERE id = (SELECT up FROM node WHERE name = 'leaf')")).toEqual([['twig']]);
+});
+
 test('a row that an heir has sent keeps its local value in the original, which returns from below the horizon', async () => {
   const [a, b] = await start();
   b.exec("INSERT INTO list(name, mine) VALUES ('shared', 'kept')");
