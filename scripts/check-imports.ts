@@ -3,7 +3,7 @@ import { globSync, readFileSync } from 'node:fs';
 import { dirname, join, sep } from 'node:path';
 
 const RELAY = ['protocol/', 'worker/', 'durable-objects/', 'migrations/'];
-const WIRE = ['protocol/', 'client/keys/', 'client/transport/', 'client/stream/'];
+const WIRE = ['protocol/', 'client/keys/', 'client/transport/', 'client/stream/', 'client/memory.ts'];
 
 /** The first rule whose folder holds a file says where it may import from, and which built-in modules it may not. */
 const RULES = [
