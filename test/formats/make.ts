@@ -9,12 +9,18 @@ import { startRelay } from '../../client/testing.ts';
 import { FIXTURES, filesIn, pack, RELAY, via } from './layout.ts';
 
 const folder = mkdtempSync(joinPath(tmpdir(), 'tidemark-fixtures-'));
-const relay = await startRelay({ data: joinPath(folder, 'relay'), adminKey: 'the-admin-key-of-the-fixtures' });
+const stored = { data: joinPath(folder, 'relay'), adminKey: 'the-admin-key-of-the-fixtures' };
+let relay = await startRelay({ ...stored, vars: { RETENTION_DAYS: 0 } });
 try {
-  const options = { keys: joinPath(folder, 'keys'), fetch: via(relay), deviceName: 'fixture' };
+  const options = {
+    keys: joinPath(folder, 'keys'),
+    fetch: (url, init) => via(relay)(url, init),
+    deviceName: 'fixture',
+  };
   const [a, b] = ['other.db', 'replica.db'].map((name) => new DatabaseSync(joinPath(folder, name)));
   a.exec(`CREATE TABLE sale(id INTEGER PRIMARY KEY, value); CREATE TABLE stock(item TEXT PRIMARY KEY, qty INT, label TEXT);
-    INSERT INTO stock VALUES ('nut', 100, 'first'); CREATE TABLE log(what TEXT); INSERT INTO log VALUES ('a'), ('bb')`);
+    INSERT INTO stock VALUES ('nut', 100, 'first'); CREATE TABLE log(what TEXT); INSERT INTO log VALUES ('a'), ('bb');
+    CREATE TABLE old(id INTEGER PRIMARY KEY, what TEXT)`);
   const migrate = (store, db) =>
     store.migrate(
       () =>
@@ -25,6 +31,11 @@ try {
   const sell = (db, value) =>
     db.exec(`BEGIN; INSERT INTO sale(value) VALUES (${value}); UPDATE stock SET qty = qty - 1; COMMIT`);
   const other = await create(a, { ...options, relay: RELAY, apiKey: relay.apiKey, counters: ['stock.qty'] });
+  a.exec("INSERT INTO old(what) VALUES ('below the horizon')");
+  await other.checkpoint();
+  await other.sync();
+  await relay.close();
+  relay = await startRelay(stored);
   const replica = await join(b, await other.invite({ role: 'owner' }), options);
   a.exec("UPDATE stock SET label = 'lost'");
   sell(a, "'in the checkpoint'");
@@ -33,7 +44,7 @@ try {
   await replica.checkpoint();
   for (const value of ['1.5', "x'00ff'", '9007199254740993']) sell(a, value);
   await migrate(other, a);
-  await other.sync();
+  await other.checkpoint();
   sell(b, "'sealed'");
   await migrate(replica, b);
   sell(b, "'unsealed'");
