@@ -1,7 +1,8 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { pruneConflicts } from '../conflicts/table.ts';
 import { applyBackfill, type Run } from '../migrate/backfill.ts';
-import { judgeMigration, type Migration, type Verdict, withDetour } from '../migrate/migration.ts';
+import { lacksSettings } from '../migrate/inherit.ts';
+import { judgeMigration, type Migration, NO_ROWS, type Verdict, withDetour } from '../migrate/migration.ts';
 import type { Session } from '../replica/session.ts';
 import { addMembers, notMigrated, schemaAilment, updateEnrolled } from '../replica/state.ts';
 import { generationOf } from '../schema/journal.ts';
@@ -131,7 +132,8 @@ function admitSegment(session: Session, entry: VerifiedSegment, reshapes: boolea
     if (!verdict.additive || !isAdditive(theirs, ours)) {
       const [generation, own] = [verdict.definition, session.definition].map(({ journal }) => generationOf(journal));
       // Its own migration was void, and another replica's has now brought the store to the same schema.
-      if (verdict.definition.layout === session.definition.layout && generation <= own)
+      const isThere = verdict.definition.layout === session.definition.layout && generation <= own;
+      if (isThere || lacksSettings(session.definition, verdict.definition))
         throw new TidemarkError('schema-changed', 'This file has migrated, and has yet to catch up.');
       throw notMigrated(differences(ours, theirs).join('; '));
     }
@@ -171,20 +173,25 @@ function applyMigration(
 ): Session {
   const [transaction] = fresh;
   const migration = transaction.migration as Migration;
-  if (!verdict) {
-    const store = withDetour(first.store, migration);
-    const session = store ? first.reopen(() => updateEnrolled(first.db, { store })) : first;
-    applyBackfill(session, runOf(session, entry), arrival, first.store, true);
-    return session;
+  let session = first;
+  if (verdict) {
+    const { definition, additive, settingsOnly } = verdict;
+    first.state.partialSeq ||= reshaper || definition.layout === first.names.layout ? 0 : arrival.seq - 1;
+    const store = settingsOnly ? definition : { ...definition, basis: arrival.basis };
+    session = first.reopen(() => updateEnrolled(first.db, { store }));
+    session =
+      reshaper?.before(session, verdict, settingsOnly ? { ...migration, ...NO_ROWS } : migration, arrival) ?? session;
+    // Its changes are in the new layout, which may only now have places for them.
+    if (!settingsOnly)
+      applyBackfill(session, runOf(session, entry), { ...arrival, relaxed: !additive }, first.store, false);
+    session = reshaper?.after(session, verdict, arrival) ?? session;
+    if (!settingsOnly) return session;
   }
-  first.state.partialSeq ||= reshaper || verdict.definition.layout === first.names.layout ? 0 : arrival.seq - 1;
-  const adopted = first.reopen(() =>
-    updateEnrolled(first.db, { store: { ...verdict.definition, basis: arrival.basis } }),
-  );
-  const session = reshaper?.before(adopted, verdict, migration, arrival) ?? adopted;
-  // Its changes are in the new layout, which may only now have places for them.
-  applyBackfill(session, runOf(session, entry), { ...arrival, relaxed: !verdict.additive }, first.store, false);
-  return reshaper?.after(session, verdict, arrival) ?? session;
+  const held = session.store;
+  const store = withDetour(held, migration);
+  if (store) session = session.reopen(() => updateEnrolled(first.db, { store }));
+  applyBackfill(session, runOf(session, entry), arrival, held, true);
+  return session;
 }
 
 /** The migration that ends with this segment. Its earlier parts are staged. */

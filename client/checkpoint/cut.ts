@@ -71,7 +71,7 @@ export class Snapshot implements Disposable {
 
   async #finish(schema: Schema, about: About, pace: () => Promise<void>): Promise<void> {
     const file = this.#file;
-    file.run('INSERT INTO main.about VALUES (?, ?)', [formatOf(file), JSON.stringify(about)]);
+    file.run('INSERT INTO main.about VALUES (?, ?)', [formatOf(file, about), JSON.stringify(about)]);
     for (const table of schema.tables) {
       const { id, name, rowid, columns, key, keyCollations } = table;
       const order = rowid ?? `${quote(columns[key[0]].name)} COLLATE ${quote(keyCollations[0])}`;

@@ -22,13 +22,14 @@ export interface About {
  * conflicts, or drop the values that it alone holds.
  */
 const DOUBTING_FORMAT = 2;
-/** That of one whose history says what migrations have made of rows without a key, which later deletes follow. */
+/** That of one whose history says what migrations have made of rows without a key, which later deletes follow, or
+ * whose store keeps its settings. */
 const DESCENT_FORMAT = 3;
 
 /** The lowest format that says all that is in the file. */
-export function formatOf(file: Connection): number {
+export function formatOf(file: Connection, about?: About): number {
   const has = (prefix: string) => file.get(`SELECT 1 FROM main._tidemark_history WHERE mark GLOB '${prefix}*'`);
-  if (has(DESCENT)) return DESCENT_FORMAT;
+  if (has(DESCENT) || about?.definition.keepsSettings) return DESCENT_FORMAT;
   return has(DOUBTED) || has(GAP_MARK) ? DOUBTING_FORMAT : 1;
 }
 

@@ -66,7 +66,7 @@ class Backfill implements Numbering {
   readonly #unaccounted: LostChange[] = [];
 
   constructor(session: Session, run: Run, arrival: Arrival, before: Definition, isVoid: boolean) {
-    const { names, rebase } = session;
+    const { names } = session;
     const migration = run.last.migration as Migration;
     const { from, to, format, doubted, unwatched = {} } = migration;
     this.#session = session;
@@ -76,7 +76,7 @@ class Backfill implements Numbering {
     this.#before = before;
     this.#isVoid = isVoid;
     this.#firstLocalSeq = run.last.localSeq - (run.last.part ?? 0);
-    this.#counts = new Counts(rebase.history, migration, arrival.basis);
+    this.#counts = new Counts(session, migration, arrival.basis);
     const all = () => run.parts().flatMap(({ changes }) => changes);
     if (isVoid || generationOf(from.journal) < generationOf(before.journal))
       this.#repeats = new Repeats(session, before, this.#counts, this, all);
@@ -325,7 +325,7 @@ class Backfill implements Numbering {
     const key = table.key[0];
     const born = assigned && after.with(key, new Birth(this.#localSeq, after[key] as bigint, 'bigint'));
     table.columns.forEach(({ counter, name }, i) => {
-      if (counter && after[i] !== undefined)
+      if (counter && after[i] !== undefined && !this.#counts.isPlain(change, i))
         use(rowName(table, this.resolve(table, before ?? (born || after))), name, before?.[i] ?? 0n, after[i]);
     });
   }

@@ -5,8 +5,12 @@
 import { addToTotal, amountOf, type Total } from '../apply/counter.ts';
 import { type CellWrite, cellsOf, type History } from '../apply/history.ts';
 import type { Arrival } from '../apply/rebase.ts';
+import type { Session } from '../replica/session.ts';
 import { generationOf } from '../schema/journal.ts';
+import { lists } from '../schema/settings.ts';
+import type { Change } from '../seal/transaction.ts';
 import type { Migration } from './migration.ts';
+import { renameSettings } from './renames.ts';
 
 /** Starts the history's mark for a row's counts. Each is a cell with a generation in place of its clock. */
 export const COUNTED = 'm';
@@ -19,11 +23,23 @@ export class Counts {
   /** Without a journal, only a count that came after this `seq` can be the same migration's. */
   readonly #basis: number;
 
-  constructor(history: History, { from, to, format }: Migration, basis: number) {
+  readonly #plain: string[] | undefined;
+
+  constructor({ rebase: { history }, store }: Session, { from, to, renames, format }: Migration, basis: number) {
+    const counted = store.miscounted ? renameSettings(from.settings, renames).counters : [];
+    this.#plain = store.miscounted?.filter((name) => !lists(counted, name));
     this.#history = history;
     this.#from = generationOf(from.journal);
     this.#to = generationOf(to.journal);
     this.#basis = format ? basis : Infinity;
+  }
+
+  /** True if this run, or one that it may overlap, took the counter for a plain column. It then sets a value, and adds nothing. */
+  isPlain({ table, before }: Change, column: number): boolean {
+    if (!this.#plain) return false;
+    return (
+      (!!before && before[column] === undefined) || lists(this.#plain, `${table.name}.${table.columns[column].name}`)
+    );
   }
 
   /** What the migrations of this run have added already, to a counter that it changes from `was` to `now`. */

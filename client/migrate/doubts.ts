@@ -74,7 +74,7 @@ export function unaccounted(
         return cell.valueFor(number ?? cell.number);
       }),
   };
-  const counts = new Counts(session.rebase.history, migration as Migration, basis);
+  const counts = new Counts(session, migration as Migration, basis);
   const repeats = new Repeats(session, session.store, counts, numbering, () => changes);
   const lost = changes
     .flatMap((change) => repeats.rest(change))

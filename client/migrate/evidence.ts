@@ -5,6 +5,7 @@
  */
 import type { Definition } from '../schema/definition.ts';
 import { PREFIX } from '../schema/objects.ts';
+import { lists } from '../schema/settings.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { quote, tokenize } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
@@ -33,7 +34,7 @@ export class Evidence {
   }
 
   isLocal(name: string): boolean {
-    return this.#from.settings.local.some((entry) => foldCase(entry.trim()) === foldCase(name));
+    return lists(this.#from.settings.local, name);
   }
 
   /** Its name now, by the triggers or the statements. */

@@ -7,16 +7,19 @@ import { TidemarkError } from '../../protocol/errors.ts';
 import {
   assignIds,
   type Definition,
+  inUse,
   memberNames,
   type Rename,
   renamed,
   reversed,
+  underSettings,
   withLayout,
 } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
-import type { Settings } from '../schema/settings.ts';
+import { beyond, isEmpty, type Settings, withSettings } from '../schema/settings.ts';
 import { extendsTable, isAdditive, type Shape, shapeOf, type TableShape } from '../schema/shape.ts';
 import { foldCase } from '../sqlite/value.ts';
+import { renameSettings } from './renames.ts';
 
 export interface Migration {
   from: Definition;
@@ -32,6 +35,8 @@ export interface Migration {
   doubted: Record<string, string[]>;
   /** As `doubted`, where nothing shows that anyone but the tool wrote, and nothing rules it out. */
   unwatched?: Record<string, string[]>;
+  /** The settings that its author did not know the store to have. They count even if it is void. It takes format 3. */
+  brings?: Settings;
   /**
    * The version of its segments, each of which is applied as it always was, so that the stream's state stays. From 2 on
    * it can travel in parts, keep its unwatched changes as conflicts, and backfill its author's edits when void. From 3 on
@@ -40,29 +45,73 @@ export interface Migration {
   format?: 2 | 3;
 }
 
+/** For a migration that changes no table. */
+export const NO_ROWS = { replaced: [], seen: {}, doubted: {} };
+
 export interface Verdict {
   definition: Definition;
   /** An additive migration lets replicas on the old schema go on. */
   additive: boolean;
   /** The renames that applied. */
   renames: Rename[];
+  /** True if only its settings take effect, and the rest of it is void. */
+  settingsOnly?: boolean;
 }
 
 /** What a migration at `seq` makes of the store's definition; null if it is void. */
 export function judgeMigration(current: Definition, migration: Migration, seq: number): Verdict | null {
   try {
     requireWhole(migration);
-    return judge(current, migration, seq);
+    return (migration.brings || current.keepsSettings ? judgeInheriting : judge)(current, migration, seq);
   } catch (error) {
     throw new TidemarkError('segment', `The migration at ${seq} is malformed.`, { cause: error });
   }
 }
 
 /** Applying must not fail half way, so what it reads is looked at first. */
-function requireWhole({ renames, replaced, seen, doubted, unwatched = {} }: Migration): void {
+function requireWhole({ renames, replaced, seen, doubted, unwatched = {}, brings }: Migration): void {
   const names = renames.map(({ table, column = '', to }) => [table, column, to]);
   const lists: unknown[][] = [replaced, ...names, ...[seen, doubted, unwatched].flatMap(Object.values)];
+  if (brings) lists.push(brings.counters, brings.local, brings.journals, Object.values(brings.references));
   if (!lists.every((list) => list.every((name) => typeof name === 'string'))) throw new TypeError('A name is no text.');
+}
+
+/** Judges as if the store and the migration's author had had each other's settings all along. */
+function judgeInheriting(current: Definition, migration: Migration, seq: number): Verdict | null {
+  const { from, to, renames } = migration;
+  const [inherited, brought] = [beyond(current.settings, from.settings), broughtTo(current, migration)];
+  const start = underSettings(from, inherited);
+  const end = underSettings(to, renameSettings(inherited, renames));
+  const settled = underSettings(current, brought);
+  // Where it starts from the store's schema, its settings are part of the change.
+  const [held, before] = start.layout === current.layout ? [current, start] : [settled, underSettings(start, brought)];
+  const verdict = judge(held, { ...migration, from: before, to: end }, seq);
+  if (!verdict && isEmpty(brought)) return null;
+
+  const { definition, renames: applied } = verdict ?? { definition: settled, renames: [] };
+  const additive = verdict ? verdict.additive && held.layout === current.layout : settled.layout === current.layout;
+  const lineage = [...current.lineage, { layout: current.layout, renames: applied }];
+  // Its author goes on writing in its own layout until it hears of the store's.
+  if (verdict && to.layout !== end.layout) lineage.push({ layout: to.layout, renames: [] });
+  const rebuiltSeq = additive ? current.rebuiltSeq : seq;
+  const earlier = [...(current.miscounted ?? []), ...(held === current ? [] : inUse(brought, current).counters)];
+  const miscounted = [
+    ...renameSettings({ ...brought, counters: earlier }, applied).counters,
+    ...(verdict ? inUse(beyond(end.settings, to.settings), to).counters : []),
+  ];
+  return {
+    definition: { ...definition, lineage, rebuiltSeq, keepsSettings: true, miscounted: [...new Set(miscounted)] },
+    additive,
+    renames: applied,
+    settingsOnly: !verdict,
+  };
+}
+
+/** The settings that are news to the store. From a migration that it is past, a name that it has changed means nothing. */
+function broughtTo(current: Definition, { to, brings }: Migration): Settings {
+  const news = beyond(brings ?? current.settings, current.settings);
+  const steps = generationOf(to.journal) < generationOf(current.journal) ? current.lineage : [];
+  return steps.reduce((left, { renames }) => beyond(left, beyond(left, renameSettings(left, renames))), news);
 }
 
 function judge(current: Definition, { from, to, renames, replaced, format }: Migration, seq: number): Verdict | null {
@@ -131,10 +180,4 @@ export function withDetour(current: Definition, { from, to, renames }: Migration
   const { lineage, detours = [] } = current;
   if ([current, ...lineage, ...detours].some(({ layout }) => layout === to.layout)) return null;
   return { ...current, detours: [...detours, { layout: to.layout, from: from.layout, renames: reversed(renames) }] };
-}
-
-export function withSettings(settings: Settings, more: Partial<Settings>): Settings {
-  const union = (name: 'counters' | 'local' | 'journals') => [...new Set([...settings[name], ...(more[name] ?? [])])];
-  const references = { ...more.references, ...settings.references };
-  return { counters: union('counters'), local: union('local'), journals: union('journals'), references };
 }

@@ -5,16 +5,17 @@ import { withLive } from '../reconcile/diff.ts';
 import { startCapture } from '../replica/install.ts';
 import type { Session } from '../replica/session.ts';
 import { enrolledOf, isUnrecorded, type State, updateEnrolled } from '../replica/state.ts';
-import { type Definition, define, renamed } from '../schema/definition.ts';
+import { type Definition, define, inUse, renamed } from '../schema/definition.ts';
 import { generationOf, readJournal } from '../schema/journal.ts';
 import { listObjects } from '../schema/objects.ts';
 import { requireWritable } from '../schema/probe.ts';
 import type { Schema } from '../schema/schema.ts';
-import type { Settings } from '../schema/settings.ts';
+import { beyond, isEmpty, type Settings, withSettings } from '../schema/settings.ts';
 import { isAdditive, shapeOf } from '../schema/shape.ts';
 import { isPart } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
-import { withSettings } from './migration.ts';
+import { heardOf } from './inherit.ts';
+import { NO_ROWS } from './migration.ts';
 import { partsOf } from './parts.ts';
 import { findPatch, type PatchOptions } from './patch.ts';
 import { findRenames, renameSettings } from './renames.ts';
@@ -42,10 +43,8 @@ function record(recording: Recording): boolean {
   const { db, state, earlier, ordinary } = recording;
   const { definition: from, store } = enrolledOf(db);
   const { renames, local } = findRenames(earlier, from, recording.alterations ?? []);
-  const settings = withSettings(
-    withSettings(renameSettings(from.settings, renames), { local }),
-    recording.settings ?? {},
-  );
+  const known = renameSettings(withSettings(from.settings, heardOf(from, store)), renames);
+  const settings = withSettings(withSettings(known, { local }), recording.settings ?? {});
   const { definition, schema } = define(
     db,
     settings,
@@ -57,12 +56,15 @@ function record(recording: Recording): boolean {
   removeStandIns(db);
   requireWritable(db, schema);
   const changed = to.layout !== from.layout || generationOf(to.journal) !== generationOf(from.journal);
+  const brings = inUse(beyond(settings, renameSettings(store.settings, renames)), to);
+  // A new local table or column is no change of layout, but the other replicas must hear of it.
+  const announces = !changed && !isEmpty(beyond(brings, known));
   const session = recording.open(() => {
     updateEnrolled(db, { definition: changed ? to : { ...to, lineage: from.lineage } });
     startCapture(db, schema);
   });
   const waits = hasMigration(session) || (state.schema !== 'current' && !isAdditive(shapeOf(store), shapeOf(to)));
-  state.schema = changed || waits ? 'migrated' : 'current';
+  state.schema = changed || announces || waits ? 'migrated' : 'current';
 
   const options = { ...recording, renames, atMs: session.nowMs, widely: true };
   const { tables, reshapesKeyless, missesNew, seen, unwatched, ...mapping } = findPatch(
@@ -73,14 +75,19 @@ function record(recording: Recording): boolean {
   );
   const bare = (definition: Definition) => ({ ...definition, lineage: [] });
   const common = { from: bare(from), to: bare(to), renames, ordinary, ...mapping };
+  const bringing = isEmpty(brings) ? {} : { brings };
   for (const part of partsOf(tables, session.pendings, state.localSeq)) {
-    const isEmpty = part.captures.length === 0 && !isPart(part);
+    const isBlank = part.captures.length === 0 && !isPart(part);
     // A release that reads only the first format can follow a migration that has no backfill.
     const isPlain =
-      !isPart(part) && !reshapesKeyless && mapping.replaced.length === 0 && (ordinary || (isEmpty && !missesNew));
-    const newer = isPlain ? {} : { unwatched, format: 3 as const };
+      !isPart(part) && !reshapesKeyless && mapping.replaced.length === 0 && (ordinary || (isBlank && !missesNew));
+    const newer = isPlain && !bringing.brings ? {} : { unwatched, format: 3 as const, ...bringing };
     if (changed) session.seal([{ tag: 0, ...part, migration: { ...common, seen: part.more ? {} : seen, ...newer } }]);
-    else if (!isEmpty) session.seal([{ tag: 0, ...part }]);
+    else if (!isBlank) session.seal([{ tag: 0, ...part }]);
+  }
+  if (announces) {
+    const migration = { ...common, ...NO_ROWS, renames: [], format: 3 as const, brings };
+    session.seal([{ tag: 0, captures: [], migration }]);
   }
   return changed;
 }

@@ -110,9 +110,13 @@ export class Repeats {
   #uncounted(change: Change): Change[] {
     const { table, stray } = change;
     const [before, after] = [change.before, change.after].map((cells) => [...(cells as Cells)]);
-    const row = rowName(table, this.#numbering.resolve(table, before));
+    const key = this.#numbering.resolve(table, before);
+    const row = rowName(table, key);
     table.columns.forEach(({ counter, name }, i) => {
-      if (counter && after[i] !== undefined) {
+      if (counter && this.#counts.isPlain(change, i)) {
+        before[i] = undefined;
+        if (same(after[i], this.#session.writer.rows(table).read(key)?.[i])) after[i] = undefined;
+      } else if (counter && after[i] !== undefined) {
         const made = this.#counts.made(row, name, before[i] ?? 0n, after[i]);
         if (made) before[i] = addChange(before[i] ?? 0n, 0n, made);
         if (same(before[i], after[i])) after[i] = undefined;

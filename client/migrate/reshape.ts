@@ -17,7 +17,7 @@ import { startCapture, stopCapture } from '../replica/install.ts';
 import type { Session } from '../replica/session.ts';
 import { updateEnrolled } from '../replica/state.ts';
 import { asStored } from '../schema/affinity.ts';
-import { type Definition, renamed } from '../schema/definition.ts';
+import { type Definition, keepsLocal, renamed } from '../schema/definition.ts';
 import { isOurs, listObjects } from '../schema/objects.ts';
 import { readSchema, type Schema } from '../schema/schema.ts';
 import { tableParts } from '../schema/shape.ts';
@@ -132,7 +132,11 @@ export class Reshaper {
         );
       }
       const known = seen[old.name] && Map.groupBy(seen[old.name], (name) => name);
-      if (!matches || carried.length < old.columns.length) this.#salvage(session, succession, known, origin, basis);
+      // Each file keeps its own values of what becomes local.
+      const name = renamed(renames, old.name);
+      const isLocal = (column: string) => keepsLocal(definition, name, renamed(renames, old.name, column));
+      if (!keepsLocal(definition, name) && (!matches || carried.length < old.columns.length))
+        this.#salvage(session, succession, known, { origin, basis }, isLocal);
       if (format && table && !matches)
         this.#deleted.push(new UnseenDeletes(session.rebase.history, succession, format, basis, this.#unseen, known));
       if (format === 3 && succession.reshaped) rename(session, succession, { seq, origin, contested: false });
@@ -153,8 +157,8 @@ export class Reshaper {
     session: Session,
     { old, table, sources, matches }: Succession,
     known: Map<string, string[]> | undefined,
-    origin: number,
-    basis: number,
+    { origin, basis }: Pick<Arrival, 'origin' | 'basis'>,
+    isLocal: (column: string) => boolean,
   ): void {
     const { db, rebase } = session;
     const reader = new ViewReader(db, old, { ...viewOf('main', old), from: `main.${oldName(old)}` });
@@ -169,7 +173,9 @@ export class Reshaper {
         (!!history?.bornSeq && history.bornSeq > basis && history.bornOrigin !== origin) ||
         cellsOf(history).some(([column, , by, seq]) => column === name && by !== origin && seq > basis);
       const dropped = row.map((value, i) =>
-        !sources.includes(i) && value !== null && (!matches || isNew(old.columns[i])) ? value : undefined,
+        !sources.includes(i) && value !== null && !isLocal(old.columns[i].name) && (!matches || isNew(old.columns[i]))
+          ? value
+          : undefined,
       );
       const key = isLoose(old, row) ? null : row.map((value, i) => (old.key.includes(i) ? value : undefined));
       const carries = table && (matches || table.key.length === 0);

@@ -6,6 +6,7 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { ZERO_HASH } from '../../protocol/ids.ts';
 import { findOrigin, listOrigins, type Origin } from '../apply/ledger.ts';
+import { lacksSettings, takeSettings } from '../migrate/inherit.ts';
 import { judgeMigration } from '../migrate/migration.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
@@ -107,6 +108,10 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
     ({ transaction: { migration } }) => migration && judgeMigration(store, migration, state.seq),
   );
   if (migrated) return sendMigration(session, mirror, migrated.replicaSeq, follow);
+  if (lacksSettings(definition, store)) {
+    takeSettings(session, store);
+    return follow;
+  }
   const [ours, theirs] = [shapeOf(definition), shapeOf(store)];
   if (!isAdditive(theirs, ours)) {
     if (keeps) state.schema = 'behind';

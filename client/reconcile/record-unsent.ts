@@ -130,17 +130,19 @@ function lossesOf({ db, rebase }: Session, { changes }: Transaction, steps: Step
  * from another run already is taken out of the rows again.
  */
 function recordBackfill(
-  { rebase: { history }, writer }: Session,
+  session: Session,
   { changes, migration, localSeq }: Transaction,
   steps: Step[],
   arrival: Arrival,
   { before: store, repeats }: Judged,
   lacked: Places,
 ): void {
+  const { writer } = session;
+  const { history } = session.rebase;
   const { to } = migration as Migration;
   const stamp = { seq: arrival.seq, origin: 0, contested: false };
   const clock = backfillClock(generationOf(to.journal));
-  const counts = new Counts(history, migration as Migration, Infinity);
+  const counts = new Counts(session, migration as Migration, Infinity);
   for (const { table, name, before, after, index } of steps) {
     if (!after) continue;
     const rows = writer.rows(table);

@@ -189,7 +189,10 @@ export class Reissuer {
       );
     };
     return asideOf(
-      changes.flatMap(withStray).map((change) => mapNumbers(change, carry)),
+      changes
+        .filter(({ table }) => !this.#session.names.isLocal(table.name))
+        .flatMap(withStray)
+        .map((change) => mapNumbers(change, carry)),
       reason,
     );
   }
@@ -267,9 +270,11 @@ export class Reissuer {
   }
 
   #attempt(given: Transaction, standpoint?: Standpoint): Step[] | Refusal {
-    const { writer, rebase, state } = this.#session;
-    const homeless = given.changes.find(
-      (change) => !hasPlace(change) || change.stray?.after?.some((cell) => (cell ?? null) !== null),
+    const { writer, rebase, state, names } = this.#session;
+    const homeless = given.changes.find((change) =>
+      hasPlace(change)
+        ? change.stray?.after?.some((cell) => (cell ?? null) !== null)
+        : !names.isLocal(change.table.name),
     );
     if (homeless) return new Refusal(`A migration has left no place for some of its values in ${homeless.table.name}.`);
     const transaction = standpoint ? this.#withoutReplaced(given, standpoint) : given;
@@ -295,7 +300,7 @@ export class Reissuer {
     // Values decide here, not clocks, so every change is planned as the winner.
     const changes = transaction.changes.map((change) => ({ ...change, clock: Number.MAX_SAFE_INTEGER }));
     const plan = new Plan({ ...transaction, changes }, setting);
-    const stale = changes.find((change, index) => !stillFits(change, plan.found[index], numberOf));
+    const stale = changes.find((change, index) => hasPlace(change) && !stillFits(change, plan.found[index], numberOf));
     // Foreign keys need hold only at the end of a large transaction.
     const earlier = () => (transaction.part ? this.#run.flatMap(({ keyed }) => keyed) : []);
     const judge = () => (transaction.more ? null : checkWithoutHistory(writer, [...earlier(), ...plan.steps]));

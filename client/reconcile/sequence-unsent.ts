@@ -38,7 +38,10 @@ export function sequenceUnsent(copy: Mirror, uptoSegment = Infinity): Blanks {
         const before = store;
         const verdict = judgeMigration(store, migration, first.state.seq);
         store = verdict?.definition ?? withDetour(store, migration) ?? store;
-        return { before, repeats: !verdict && isAdditive(shapeOf(store), shapeOf(migration.to)) };
+        return {
+          before,
+          repeats: (!verdict || !!verdict.settingsOnly) && isAdditive(shapeOf(store), shapeOf(migration.to)),
+        };
       });
     restateConflicts(adopt(first, copy, store));
     return blanks;

@@ -4,8 +4,8 @@ import { foldCase } from '../sqlite/value.ts';
 import { type Journal, readJournal } from './journal.ts';
 import type { SchemaObject } from './objects.ts';
 import { readSchema, type Schema } from './schema.ts';
-import type { Settings } from './settings.ts';
-import { shapeOf } from './shape.ts';
+import { lists, onlyThose, type Settings, withSettings } from './settings.ts';
+import { shapeOf, tableParts } from './shape.ts';
 
 /** A table's new name, or with `column` a column's. `table` is the name that the table had before. */
 export interface Rename {
@@ -31,6 +31,10 @@ export interface Definition {
   rebuiltSeq: number;
   /** The basis of the migration that led here. Its tool had seen no later row. */
   basis?: number;
+  /** True once a migration has brought settings. From then on, none can take any away by leaving them out. */
+  keepsSettings?: boolean;
+  /** The counters that some run of a migration took for plain columns, so that nobody knows how much it added. */
+  miscounted?: string[];
 }
 
 export function withLayout(definition: Omit<Definition, 'layout'>): Definition {
@@ -39,6 +43,27 @@ export function withLayout(definition: Omit<Definition, 'layout'>): Definition {
     value instanceof Map ? sorted(value) : value,
   );
   return { ...definition, layout: hash('sha256', text, 'base64url').slice(0, 11) };
+}
+
+/** The same schema with more settings. */
+export function underSettings(definition: Definition, more: Settings): Definition {
+  const settings = withSettings(definition.settings, more);
+  const members = definition.members.map((name) => (name === null || lists(settings.local, name) ? null : name));
+  return withLayout({ ...definition, settings, members });
+}
+
+/** The settings that name something in the schema. */
+export function inUse(settings: Settings, { objects }: Definition): Settings {
+  const names = objects.flatMap(({ type, name, sql }) => {
+    if (type !== 'table' || /^CREATE VIRTUAL/i.test(sql)) return [];
+    return [name, ...tableParts(sql).columns.map(([first]) => `${name}.${first.name}`)];
+  });
+  return onlyThose(settings, (name) => lists(names, name));
+}
+
+/** True for a table or column that stays local although a replica that had not heard so has sent values for it. */
+export function keepsLocal({ keepsSettings, settings }: Definition, table: string, column?: string): boolean {
+  return !!keepsSettings && (lists(settings.local, table) || (!!column && lists(settings.local, `${table}.${column}`)));
 }
 
 /** The definition of the schema as the file has it now. Tables that `previous` knows keep their ids. */

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { foldCase } from '../sqlite/value.ts';
-import { type Definition, type Rename, renamed } from './definition.ts';
+import { type Definition, keepsLocal, type Rename, renamed } from './definition.ts';
 import type { Schema } from './schema.ts';
 import { canRefuse, type Shape, shapeOf } from './shape.ts';
 import { type Table, unlinked } from './table.ts';
@@ -79,10 +79,15 @@ export class Names {
     );
   }
 
-  /** True if the store has this table or column, whether or not this file does. */
+  /** True if the store has this table or column, whether or not this file does, or leaves it to each file. */
   storeHas(table: string, column?: string): boolean {
+    if (this.isLocal(table, column)) return true;
     const shape = this.#tableShape(table);
     return shape !== undefined && (column === undefined || shape.columns.has(foldCase(column)));
+  }
+
+  isLocal(table: string, column?: string): boolean {
+    return keepsLocal(this.#store, table, column);
   }
 
   canRefuse(table: string): boolean {

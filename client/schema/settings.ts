@@ -24,6 +24,39 @@ export function withDefaults(settings: Partial<Settings>): Settings {
   return { counters, local, references, journals };
 }
 
+export function withSettings(settings: Settings, more: Partial<Settings>): Settings {
+  const union = (name: 'counters' | 'local' | 'journals') => [...new Set([...settings[name], ...(more[name] ?? [])])];
+  const references = { ...more.references, ...settings.references };
+  return { counters: union('counters'), local: union('local'), journals: union('journals'), references };
+}
+
+/** The counters, local names and references that pass the test. */
+export function onlyThose(
+  { counters, local, references }: Settings,
+  test: (name: string, option: 'counters' | 'local' | 'references') => boolean,
+): Settings {
+  return {
+    counters: counters.filter((name) => test(name, 'counters')),
+    local: local.filter((name) => test(name, 'local')),
+    references: Object.fromEntries(Object.entries(references).filter(([name]) => test(name, 'references'))),
+    journals: [],
+  };
+}
+
+/** Those that `known` lacks. */
+export function beyond(settings: Settings, known: Settings): Settings {
+  const names = { ...known, references: Object.keys(known.references) };
+  return onlyThose(settings, (name, option) => !lists(names[option], name));
+}
+
+export function isEmpty({ counters, local, references }: Settings): boolean {
+  return counters.length + local.length + Object.keys(references).length === 0;
+}
+
+export function lists(entries: string[], name: string): boolean {
+  return entries.some((entry) => foldCase(entry.trim()) === foldCase(name.trim()));
+}
+
 /** The names in one setting. It remembers which of them matched something, so that a typing mistake is refused. */
 export class Listed {
   readonly #option: string;

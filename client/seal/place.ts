@@ -12,6 +12,8 @@ export interface Placement {
   table: Table | undefined;
   /** For each written column, its position in `table`, or -1. */
   positions: number[];
+  /** For each written column, whether it is local in the store, so that its values go nowhere. */
+  locals: boolean[];
 }
 
 export function placementOf(
@@ -28,11 +30,12 @@ export function placementOf(
     now.columns,
     key.map((i) => now.columns[i]),
   );
-  return { written, table, positions: now.columns.map((column) => (table ? columnIndex(table, column) : -1)) };
+  const locals = now.columns.map((column) => !!names?.isLocal(now.table, column));
+  return { written, table, locals, positions: now.columns.map((column) => (table ? columnIndex(table, column) : -1)) };
 }
 
 /** `change` is in terms of `written`. It stays so if it cannot be said in terms of the table. */
-export function place(change: Change, { written, table, positions }: Placement): Change {
+export function place(change: Change, { written, table, positions, locals }: Placement): Change {
   if (!table) return change;
   const move = (cells: Cells | null) => {
     if (!cells) return null;
@@ -44,7 +47,7 @@ export function place(change: Change, { written, table, positions }: Placement):
   };
   const placed = { ...change, table, before: move(change.before), after: move(change.after) };
   if (!isWhole(placed)) return change;
-  const rest = change.after?.map((cell, i) => (positions[i] < 0 ? cell : undefined));
+  const rest = change.after?.map((cell, i) => (positions[i] < 0 && !locals[i] ? cell : undefined));
   if (!rest?.some((cell) => cell !== undefined)) return placed;
   const key = (change.before ?? change.after)?.map((cell, i) => (written.key.includes(i) ? cell : undefined)) ?? null;
   return { ...placed, stray: { ...change, before: key, after: rest, assigned: false } };
