@@ -21,13 +21,17 @@ export class OwnPages {
   /** The cursor after them. */
   readonly end: Cursor;
   readonly #db: Connection;
-  readonly #bySeq: Map<number, Placed>;
+  /** Only the unbroken run after the cursor, since the read confirms nothing beyond `end`. */
+  readonly #bySeq = new Map<number, Placed>();
 
   constructor(db: Connection, placed: readonly Placed[]) {
     this.#db = db;
-    this.#bySeq = new Map(placed.map((one) => [one.seq, one]));
     this.end = this.#cursor();
-    for (const one of this.#after(this.end)) this.end = advance(this.end, one.hash);
+    for (const one of placed) {
+      if (one.seq !== this.end.seq + 1) continue;
+      this.#bySeq.set(one.seq, one);
+      this.end = advance(this.end, one.hash);
+    }
   }
 
   /** The next page from the file's cursor on, with the rest of its fields from `like`. Undefined if there is no more. */
