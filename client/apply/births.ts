@@ -27,7 +27,10 @@ const IS_SUPERSEDED =
   'EXISTS (SELECT 1 FROM _tidemark_history WHERE mark = _tidemark_born.mark AND (bornSeq OR diedSeq))';
 const among = (marks: string) => `SELECT ${FIELDS} FROM _tidemark_history WHERE ${marks} AND birth
   UNION ALL SELECT ${FIELDS} FROM _tidemark_born WHERE ${marks} AND NOT ${IS_SUPERSEDED}`;
-const [ONE, RANGE] = [among('mark = ?'), among('mark > ? AND mark < ?')];
+const ONE = among('mark = ?');
+const RANGE = among(
+  'mark > ? AND mark < ? AND bornOrigin = coalesce(?, bornOrigin) AND bornSeq = coalesce(?, bornSeq)',
+);
 
 /** Of the row that has this number in the stream. Undefined if there is none, or if SQLite did not number it there. */
 export function birthOf(db: Connection, table: Table, number: bigint): Born | undefined {
@@ -35,17 +38,24 @@ export function birthOf(db: Connection, table: Table, number: bigint): Born | un
   return db.get(ONE, [name, name]);
 }
 
-/** All of a table's, by the rows' numbers. */
-export function birthsIn(db: Connection, { id }: Table): Map<bigint, Born> {
-  const range = [`${id}:`, `${id};`];
+/** All of a table's, or those from one origin or one segment, by the rows' numbers. */
+export function birthsIn(
+  db: Connection,
+  { id }: Table,
+  only: { origin?: number; seq?: number } = {},
+): Map<bigint, Born> {
+  const range = [`${id}:`, `${id};`, only.origin ?? null, only.seq ?? null];
   const rows = db.all<Born & { mark: string }>(RANGE, [...range, ...range]);
   return new Map(rows.map((born) => [numberNamed(born.mark), born]));
 }
 
 /** Takes over the births of the history's rows that match `pruned`, and lets go of those whose rows or tables are gone. */
 export function keepBirths(db: Connection, pruned: string, values: unknown[]): void {
-  db.run(`DELETE FROM _tidemark_born WHERE birth AND (${IS_SUPERSEDED} OR CAST(mark AS INT) IN
-    (SELECT key FROM _tidemark_store, json_each(store, '$.members') WHERE value IS NULL))`);
+  // CROSS JOIN fixes the order, so that a horizon costs by the history and not by the live rows.
+  db.run(`DELETE FROM _tidemark_born WHERE mark IN (
+    SELECT mark FROM _tidemark_history AS later CROSS JOIN _tidemark_born USING (mark) WHERE later.bornSeq OR later.diedSeq
+    UNION ALL SELECT mark FROM _tidemark_store, json_each(store, '$.members') CROSS JOIN _tidemark_born
+      WHERE value IS NULL AND mark > key || ':' AND mark < key || ';')`);
   db.run(`INSERT INTO _tidemark_born SELECT ${FIELDS} FROM _tidemark_history WHERE birth AND ${pruned}`, values);
 }
 

@@ -58,10 +58,7 @@ export class FirstRows {
   }
 
   #bornIn(history: History, { seq, origin }: Touch, table: Table): Candidate[] {
-    const births = [...birthsIn(this.#db, table)].filter(
-      ([, born]) => born.bornSeq === seq && born.bornOrigin === origin,
-    );
-    return births
+    return [...birthsIn(this.#db, table, { origin, seq })]
       .sort(([, a], [, b]) => a.bornClock - b.bornClock)
       .flatMap(([number]) => {
         const row = this.#writer.rows(table).read(table.columns.map(() => number));

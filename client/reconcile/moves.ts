@@ -75,12 +75,9 @@ export class Moves {
         else if (row.inserted) missing.push(row);
       }
       // The record of where a row went is pruned, but its birth still has the clock of its insert.
-      const births = missing.length > 0 ? birthsIn(db, table) : new Map<bigint, Born>();
+      const births = missing.length > 0 ? birthsIn(db, table, { origin }) : new Map<bigint, Born>();
       const byClock = new Map(
-        births
-          .entries()
-          .filter(([, born]) => born.bornOrigin === origin)
-          .map(([final, { birth, bornClock }]) => [`${birth} ${bornClock}`, final]),
+        births.entries().map(([final, { birth, bornClock }]) => [`${birth} ${bornClock}`, final]),
       );
       missing = missing.filter(({ number, localSeq, clock }) => {
         const final = byClock.get(`${localSeq} ${clock}`);
