@@ -14,7 +14,7 @@ import { columnIndex } from '../schema/read-table.ts';
 import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts';
 import { hasPlace } from '../seal/place.ts';
 import { Birth, type Cells, numberIn, type Transaction } from '../seal/transaction.ts';
-import { highestOf, type Row, type Value } from '../sqlite/value.ts';
+import { highestOf, type Row, same, type Value } from '../sqlite/value.ts';
 import type { Values } from './list.ts';
 import { changesOf, inserterOf, localSeqOf, type Meant, meantBy } from './numbers.ts';
 import { type ConflictRow, type LostChange, openConflict } from './table.ts';
@@ -147,22 +147,31 @@ class Redo {
       values[table.key[0]] =
         this.#numbers.get(numberName(table, values[table.key[0]] as bigint)) ?? values[table.key[0]];
     }
+    const named = (base ?? values) as Row;
+    const identifies = (column: number) => base && (isLoose(table, base) || table.key.includes(column));
     const given = new Set<number>();
-    for (const [name, value] of values ? Object.entries(override ?? {}) : []) {
+    for (const [name, value] of Object.entries(override ?? {})) {
       const column = columnIndex(table, name);
-      if (column < 0 || (base && table.key.includes(column))) {
+      const stored = storable(value, `${table.name}.${name}`);
+      // To repeat the key is to vouch for its row.
+      const repeats = column >= 0 && identifies(column) && same(stored, named[column]);
+      if (repeats && replacedKey.get(column)?.row === 'unknown') replacedKey.delete(column);
+      if (!values) continue;
+      if (column < 0 || (base && table.key.includes(column) && !repeats)) {
         throw new TidemarkError('usage', `${table.name}.${name} is not a column that this retry can set.`);
       }
-      (values as Row)[column] = storable(value, `${table.name}.${name}`);
+      if (!repeats || !table.key.includes(column)) values[column] = stored;
       given.add(column);
     }
-    const named = (base ?? values) as Row;
     const isUnknown = (column: number) =>
-      replacedKey.get(column)?.row === 'unknown' ||
+      (replacedKey.get(column)?.row === 'unknown' && identifies(column)) ||
       (replacedValues.get(column)?.row === 'unknown' && !given.has(column));
-    const doubtful = table.columns.find((_, column) => isUnknown(column))?.numbers;
-    if (doubtful)
-      return new Refusal(`It names a row of ${doubtful.name} by a number that may have gone to another row.`);
+    const doubtful = table.columns.find((_, column) => isUnknown(column));
+    if (doubtful) {
+      return new Refusal(
+        `It names a row of ${doubtful.numbers?.name} by a number that may have gone to another row. If it is the same row, give ${doubtful.name} in the retry's values.`,
+      );
+    }
     const orphan = table.references.find(
       ({ enforced, childColumns }) =>
         enforced && childColumns.some((column) => replacedValues.has(column) && !given.has(column)),

@@ -54,12 +54,14 @@ export function streamTablesIn(db: Connection, database = 'main'): string[] {
 export function upgradeBookkeeping(db: Connection): void {
   ensureLinks(db);
   if (birthsSince(db) !== undefined) return;
-  const horizons = readMembers(db)
-    .map(({ bytes }) => decodeEntry(enrolledOf(db).storeId, bytes))
-    .map((entry) => (entry.type === 'horizon' ? entry.seq : 0));
+  const { storeId } = enrolledOf(db);
+  // It has dropped births at each horizon, and passed over those that a reseeded stream starts with.
+  const forgotten = readMembers(db)
+    .map(({ bytes }) => decodeEntry(storeId, bytes))
+    .map((entry) => (entry.type === 'horizon' ? entry.seq : entry.type === 'reseed' ? RESEEDED : 0));
   // Its reseed has not voided the numbers in the conflicts that it took over.
   const isReseeded = db.get('SELECT 1 FROM _tidemark_conflict WHERE settledSeq IS NULL AND seq = ?', [RESEEDED]);
-  setBirthsSince(db, Math.max(isReseeded ? RESEEDED + 1 : 0, ...horizons));
+  setBirthsSince(db, Math.max(isReseeded ? RESEEDED + 1 : 0, ...forgotten));
   db.run('UPDATE _tidemark_store SET format = ?', [FORMAT]);
 }
 

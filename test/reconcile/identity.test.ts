@@ -220,12 +220,49 @@ test('births go with their rows and tables', async () => {
 });
 
 describe('where an earlier release has pruned the births', () => {
-  async function pruneAsBefore(peer) {
-    await shop.compact(peer);
+  async function upgrade(peer) {
     peer.exec('DROP TABLE _tidemark_born; UPDATE _tidemark_store SET format = 1');
     await peer.reopen();
     await peer.sync();
   }
+
+  const pruneAsBefore = (peer) => shop.compact(peer).then(() => upgrade(peer));
+
+  test.each([
+    ['an edit', EDIT, { id: 2 }, 'SELECT id FROM list WHERE size = 9', [[2]]],
+    ['a delete', DELETE, { id: 2 }, 'SELECT id FROM list', [[1]]],
+    ['a child', CHILD, { list: 2 }, 'SELECT list FROM item', [[2]]],
+  ])('%s is retried once the values vouch for its row', async (_, sql, key, query, rows) => {
+    const [a, b] = await start();
+    await setAside([a, b], sql);
+    await pruneAsBefore(a);
+    await expect(retry(a)).rejects.toThrow(`give ${Object.keys(key)} in the retry's values`);
+    await a.store.retry(a.store.conflicts()[0].id, { values: [key] });
+    await converge([a, b]);
+    expect([b.rows(query), b.store.conflicts()]).toEqual([rows, []]);
+  });
+
+  test('values neither change a key, nor vouch for a row that is known to be another', async () => {
+    const [a, b] = await start();
+    await setAside([a, b], EDIT);
+    await pruneAsBefore(a);
+    await send(a, DELETE + INSERT);
+    const [{ id }] = a.store.conflicts();
+    await expect(a.store.retry(id, { values: [{ id: 1 }] })).rejects.toMatchObject({ kind: 'usage' });
+    await expect(a.store.retry(id, { values: [{ id: 2 }] })).rejects.toMatchObject(REFUSED);
+  });
+
+  test('the checkpoint of a file that followed a reseed before its upgrade is a right one', async () => {
+    const [a, b] = await start();
+    await send(a, INSERT);
+    await shop.compact(a);
+    await reseed(a, b);
+    await upgrade(b);
+    await send(b, TAKE_SLOT);
+    await b.store.checkpoint();
+    shop.relay.policy.retentionMs = 0;
+    for (let i = 0; i < 2; i++) expect((await a.sync()).upkeep).toBeUndefined();
+  });
 
   test('a retry that names an older row is refused, unless it is given the parent', async () => {
     const [a, b] = await start();
