@@ -1,6 +1,6 @@
 /** Finds the writes that a file holds from a lost stream and the reseeded one lacks. */
 import type { CellWrite } from '../apply/history.ts';
-import { openConflicts } from '../conflicts/table.ts';
+import { lostChanges, openConflicts } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { columnIndex } from '../schema/read-table.ts';
 import { isLoose, isNumbered, rowName, type Table } from '../schema/table.ts';
@@ -23,12 +23,20 @@ export class LostWrites {
   readonly doubts: { change: Change; doubt: Doubt }[] = [];
   /** The replicas of which the file holds a transaction as set aside. */
   readonly #refused: Set<number>;
+  /** The replica and clock of each change in those. The stream may have taken one, whose values the file never had. */
+  readonly #unapplied: Set<string>;
 
   /** `stream` is a session on the mirror of the new stream. `copy` is the file, with its own writes counted as sequenced. */
   constructor(stream: Session, copy: Mirror, blanks: Blanks) {
     const [ours, theirs] = Side.pair(copy.db, stream.db);
     this.forks = { ours, theirs, blanks, gaps: gapsIn(stream) };
-    this.#refused = new Set(openConflicts(copy.db).flatMap(({ kind, origin }) => (kind === 'set-aside' ? origin : [])));
+    const asides = openConflicts(copy.db).filter(({ kind }) => kind === 'set-aside');
+    this.#refused = new Set(asides.map(({ origin }) => origin));
+    this.#unapplied = new Set(
+      asides.flatMap((conflict) =>
+        lostChanges(copy.db, conflict, null).map(({ clock }) => stampOf(ours, ['', clock, conflict.origin, 0])),
+      ),
+    );
     if (this.forks.gaps.isEmpty && ours.origins.every((origin) => ours.reach(origin).unknown.length === 0)) return;
     copy.db.run('ATTACH ? AS stream', [stream.db.path]);
     try {
@@ -51,7 +59,9 @@ export class LostWrites {
     const pairOf = (row: Row): Pair => {
       const ourRow = held.columns.map(({ name }) => row[columnIndex(table, name)]);
       const theirWrites = theirs.writesOfRow(table, row);
-      const raced = theirWrites.filter(theirs.isNew);
+      const raced = theirWrites.filter(
+        (write) => theirs.isNew(write) || (isReal(write) && this.#unapplied.has(stampOf(theirs, write))),
+      );
       return {
         table,
         defaults,
@@ -188,4 +198,8 @@ export class LostWrites {
     if (change) this.changes.set(change, taken);
     this.doubts.push(...doubts);
   }
+}
+
+function stampOf(side: Side, write: CellWrite): string {
+  return `${side.replicaOf(write)} ${write[1]}`;
 }
