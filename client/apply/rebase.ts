@@ -1,5 +1,6 @@
 import type { Effect } from '../capture/net.ts';
 import { addLosses, addSetAside, addSkipped, isKnownConflict, openConflict, settle } from '../conflicts/table.ts';
+import { gatherDoubted } from '../migrate/doubts.ts';
 import { followRows } from '../migrate/follow-rows.ts';
 import { recordRecovery } from '../reconcile/recovery.ts';
 import type { Definition } from '../schema/definition.ts';
@@ -118,7 +119,8 @@ export class Rebase {
       const numberOf = (table: Table, birth: Birth) => setting.numberOf(table, birth)?.number;
       addSetAside(db, place, written, { reason: refusal.reason, plan, numberOf });
     } else {
-      addLosses(db, place, [...plan.losses, ...losses, ...strayLosses(transaction, origin, names)]);
+      const all = [...plan.losses, ...losses, ...strayLosses(transaction, origin, names)];
+      addLosses(db, place, gatherDoubted(db, place, replica, transaction, all));
     }
     this.#conclude(transaction, arrival, steps, contested);
     return outcome;

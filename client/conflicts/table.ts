@@ -110,16 +110,20 @@ export function addToGroup(db: Connection, place: Place, reason: string, lost: L
   db.run(sql, [place.id, place.id, encodeLost(lost, place.layout), place.id]);
 }
 
+/** True if the write is a migration's, but may have been another program's. */
+export function isDoubted(db: Connection, { loser, table, before, after }: Loss): boolean {
+  if (!isBackfill(loser.clock)) return false;
+  const mark = doubtMark(loser.origin, table, (before ?? after) as Row);
+  return db.get('SELECT 1 FROM _tidemark_history WHERE mark = ?', [mark]) !== undefined;
+}
+
 export function addLosses(db: Connection, { id, seq, basis, layout }: Place, losses: Loss[]): void {
   // An id goes by the change, so that a replica that lacks some of the tables gives the same ids.
   const counts: number[] = [];
-  losses.forEach(({ kind, index, loser, winnerOrigin, table, before, after, kept }) => {
+  losses.forEach((loss) => {
+    const { kind, index, loser, winnerOrigin, table, before, after, kept } = loss;
     // Nobody wrote what a migration tool did, so nobody misses it.
-    const isDoubted = () =>
-      db.get('SELECT 1 FROM _tidemark_history WHERE mark = ?', [
-        doubtMark(loser.origin, table, (before ?? after) as Row),
-      ]);
-    if (kind !== 'no-place' && isBackfill(loser.clock) && !isDoubted()) return;
+    if (kind !== 'no-place' && isBackfill(loser.clock) && !isDoubted(db, loss)) return;
     counts[index] = (counts[index] ?? 0) + 1;
     const row = {
       ...loser,

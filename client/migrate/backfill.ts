@@ -5,7 +5,7 @@
  */
 import type { Loss } from '../apply/plan.ts';
 import type { Arrival } from '../apply/rebase.ts';
-import { addLosses, addToGroup, doubtMark, isKnownConflict, type LostChange } from '../conflicts/table.ts';
+import { addLosses, doubtMark, isKnownConflict, type LostChange } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import type { Definition } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
@@ -17,7 +17,7 @@ import { type Row, same } from '../sqlite/value.ts';
 import { ColumnSet } from './column-set.ts';
 import { Counts } from './counts.ts';
 import { Descent } from './descent.ts';
-import { lacking, sideBySide, UNACCOUNTED, within } from './doubts.ts';
+import { addUnaccounted, lacking, sideBySide, within } from './doubts.ts';
 import { Erasures } from './erasures.ts';
 import type { Migration } from './migration.ts';
 import { overOwnEdit } from './own-edits.ts';
@@ -113,8 +113,7 @@ class Backfill implements Numbering {
       this.#erasures?.note(transaction.changes);
       for (const erasure of (!transaction.more && this.#erasures?.find()) || []) this.#unaccounted.push(erasure);
       addLosses(db, { ...place, id: part ? `backfill-${seq}-${part}` : `backfill-${seq}` }, this.#losses.splice(0));
-      const id = `${transactionId(replica, this.#firstLocalSeq)}:unsure`;
-      addToGroup(db, { ...place, id, basis: seq }, UNACCOUNTED, this.#takeUnaccounted());
+      addUnaccounted(db, place, replica, transaction, this.#takeUnaccounted());
     }
   }
 

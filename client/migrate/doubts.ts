@@ -2,12 +2,14 @@
  * Where capture was off, a migration's changes may include other programs' writes, and nothing tells them from the
  * tool's. Letting them all stand would do the tool's work twice. So those that the store lacks become one conflict.
  */
-import type { LostChange } from '../conflicts/table.ts';
+import type { Loss } from '../apply/plan.ts';
+import { addToGroup, isDoubted, type LostChange, type Place } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, numberName, type Table } from '../schema/table.ts';
 import { hasPlace, withStray } from '../seal/place.ts';
 import type { Change, Transaction } from '../seal/transaction.ts';
-import { Birth } from '../seal/transaction.ts';
+import { Birth, transactionId } from '../seal/transaction.ts';
+import type { Connection } from '../sqlite/connection.ts';
 import { same } from '../sqlite/value.ts';
 import { ColumnSet } from './column-set.ts';
 import { Counts } from './counts.ts';
@@ -16,6 +18,43 @@ import { type Numbering, Repeats } from './repeats.ts';
 
 export const UNACCOUNTED =
   "These changes were made while a migration tool ran, and the store lacks them. Retry if another program made them; dismiss if they are the tool's own.";
+
+/** Adds to the one conflict that a run has for all that is in doubt. `transaction` is any part of the run. */
+export function addUnaccounted(
+  db: Connection,
+  place: Omit<Place, 'id'>,
+  replica: string,
+  { localSeq, part = 0 }: Transaction,
+  lost: LostChange[],
+): void {
+  const id = `${transactionId(replica, localSeq - part)}:unsure`;
+  addToGroup(db, { ...place, id, basis: place.seq }, UNACCOUNTED, lost);
+}
+
+/** A run can meet every row of an earlier one, so the doubted changes that lose join its one conflict. Returns the other losses. */
+export function gatherDoubted(
+  db: Connection,
+  place: Omit<Place, 'id'>,
+  replica: string,
+  transaction: Transaction,
+  losses: Loss[],
+): Loss[] {
+  if (transaction.migration?.format !== 3) return losses;
+  const { doubted = [], others = [] } = Object.groupBy(losses, (loss) =>
+    loss.kind !== 'no-place' && isDoubted(db, loss) ? 'doubted' : 'others',
+  );
+  const lost = doubted.map(({ table, loser: { clock }, before, after, kept }) => ({
+    table,
+    clock,
+    before,
+    after,
+    kept,
+    assigned: false,
+    own: false,
+  }));
+  addUnaccounted(db, place, replica, transaction, lost);
+  return others;
+}
 
 /** The part of a change that is to these columns. An insert or a delete is whole or nothing. */
 export function within(columns: ColumnSet, change: Change): Change[] {

@@ -80,6 +80,26 @@ test('random values in several commits are one conflict for each later replica, 
   expect(lost(a)).toEqual([]);
 });
 
+test.each([40, 2500])(
+  'a longer run that replaces %i random values of an earlier one leaves one conflict',
+  async (count) => {
+    const [a, b] = await cluster.start(`CREATE TABLE note(id INTEGER PRIMARY KEY, text TEXT);
+    WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ${count}) INSERT INTO note SELECT i, i FROM n`);
+    const first = 'ALTER TABLE note ADD uid TEXT; UPDATE note SET uid = hex(randomblob(8)); PRAGMA user_version = 1';
+    const second = 'ALTER TABLE note ADD size INT; PRAGMA user_version = 2';
+    await a.store.migrate(() => a.outside(first), EXTERNAL);
+    await a.sync();
+    const earlier = a.rows('SELECT uid FROM note');
+    await b.store.migrate(() => b.outside(`${first}; ${second}`), EXTERNAL);
+    await b.sync();
+    await a.store.migrate(() => a.outside(second), EXTERNAL);
+    await cluster.settle([a, b]);
+    expect(lost(a)).toHaveLength(count);
+    await retryOnly([a, b]);
+    expect(b.rows('SELECT uid FROM note')).toEqual(earlier);
+  },
+);
+
 test("random values are no conflict if the only commit was the tool's", async () => {
   const [a, b] = await cluster.notes();
   const step = 'ALTER TABLE note ADD COLUMN uid TEXT; UPDATE note SET uid = hex(randomblob(8))';
