@@ -1,7 +1,7 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { pruneConflicts } from '../conflicts/table.ts';
 import { applyBackfill, type Run } from '../migrate/backfill.ts';
-import { lacksSettings } from '../migrate/inherit.ts';
+import { differsInSettings } from '../migrate/inherit.ts';
 import { judgeMigration, type Migration, NO_ROWS, type Verdict, withDetour } from '../migrate/migration.ts';
 import type { Session } from '../replica/session.ts';
 import { addMembers, notMigrated, schemaAilment, updateEnrolled } from '../replica/state.ts';
@@ -133,7 +133,7 @@ function admitSegment(session: Session, entry: VerifiedSegment, reshapes: boolea
       const [generation, own] = [verdict.definition, session.definition].map(({ journal }) => generationOf(journal));
       // Its own migration was void, and another replica's has now brought the store to the same schema.
       const isThere = verdict.definition.layout === session.definition.layout && generation <= own;
-      if (isThere || lacksSettings(session.definition, verdict.definition))
+      if (isThere || differsInSettings(session.definition, verdict.definition))
         throw new TidemarkError('schema-changed', 'This file has migrated, and has yet to catch up.');
       throw notMigrated(differences(ours, theirs).join('; '));
     }

@@ -19,7 +19,7 @@ import { generationOf } from '../schema/journal.ts';
 import { beyond, isEmpty, type Settings, withSettings } from '../schema/settings.ts';
 import { extendsTable, isAdditive, type Shape, shapeOf, type TableShape } from '../schema/shape.ts';
 import { foldCase } from '../sqlite/value.ts';
-import { renameSettings } from './renames.ts';
+import { neverRenamed, renameSettings } from './renames.ts';
 
 export interface Migration {
   from: Definition;
@@ -110,8 +110,7 @@ function judgeInheriting(current: Definition, migration: Migration, seq: number)
 /** The settings that are news to the store. From a migration that it is past, a name that it has changed means nothing. */
 function broughtTo(current: Definition, { to, brings }: Migration): Settings {
   const news = beyond(brings ?? current.settings, current.settings);
-  const steps = generationOf(to.journal) < generationOf(current.journal) ? current.lineage : [];
-  return steps.reduce((left, { renames }) => beyond(left, beyond(left, renameSettings(left, renames))), news);
+  return generationOf(to.journal) < generationOf(current.journal) ? neverRenamed(news, current) : news;
 }
 
 function judge(current: Definition, { from, to, renames, replaced, format }: Migration, seq: number): Verdict | null {

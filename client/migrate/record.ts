@@ -14,8 +14,7 @@ import { beyond, isEmpty, type Settings, withSettings } from '../schema/settings
 import { isAdditive, shapeOf } from '../schema/shape.ts';
 import { isPart } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
-import { heardOf } from './inherit.ts';
-import { NO_ROWS } from './migration.ts';
+import { announce, heardOf } from './inherit.ts';
 import { partsOf } from './parts.ts';
 import { findPatch, type PatchOptions } from './patch.ts';
 import { findRenames, renameSettings } from './renames.ts';
@@ -85,10 +84,7 @@ function record(recording: Recording): boolean {
     if (changed) session.seal([{ tag: 0, ...part, migration: { ...common, seen: part.more ? {} : seen, ...newer } }]);
     else if (!isBlank) session.seal([{ tag: 0, ...part }]);
   }
-  if (announces) {
-    const migration = { ...common, ...NO_ROWS, renames: [], format: 3 as const, brings };
-    session.seal([{ tag: 0, captures: [], migration }]);
-  }
+  if (announces) announce(session, from, to, brings);
   return changed;
 }
 

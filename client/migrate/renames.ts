@@ -1,6 +1,6 @@
 import { type Definition, type Rename, renamed } from '../schema/definition.ts';
 import { isOurs } from '../schema/objects.ts';
-import type { Settings } from '../schema/settings.ts';
+import { beyond, type Settings } from '../schema/settings.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { foldCase } from '../sqlite/value.ts';
 import { among, type Column, Evidence, namesOf } from './evidence.ts';
@@ -81,4 +81,9 @@ export function renameSettings(settings: Settings, renames: Rename[]): Settings 
     Object.entries(settings.references).map(([from, to]) => [follow(from), follow(to)]),
   );
   return { ...settings, counters: settings.counters.map(follow), local: settings.local.map(follow), references };
+}
+
+/** The settings whose names no migration of the store's has changed. */
+export function neverRenamed(settings: Settings, { lineage }: Definition): Settings {
+  return lineage.reduce((left, { renames }) => beyond(left, beyond(left, renameSettings(left, renames))), settings);
 }

@@ -6,7 +6,7 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { ZERO_HASH } from '../../protocol/ids.ts';
 import { findOrigin, listOrigins, type Origin } from '../apply/ledger.ts';
-import { lacksSettings, takeSettings } from '../migrate/inherit.ts';
+import { differsInSettings, shareSettings } from '../migrate/inherit.ts';
 import { judgeMigration } from '../migrate/migration.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
@@ -108,8 +108,8 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
     ({ transaction: { migration } }) => migration && judgeMigration(store, migration, state.seq),
   );
   if (migrated) return sendMigration(session, mirror, migrated.replicaSeq, follow);
-  if (lacksSettings(definition, store)) {
-    takeSettings(session, store);
+  if (differsInSettings(definition, store)) {
+    shareSettings(session, store);
     return follow;
   }
   const [ours, theirs] = [shapeOf(definition), shapeOf(store)];

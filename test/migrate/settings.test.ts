@@ -188,3 +188,18 @@ test('settings that one replica gives for old columns reach the others with no m
   ]);
   expect(lost(a)).toEqual([]);
 });
+
+test('a store that has lost a counter by the rules of earlier releases gets it back', async () => {
+  const [a, b] = await cluster.notes();
+  // Before a migration has brought settings, one whose author has none takes them away.
+  b.exec("UPDATE _tidemark_store SET definition = json_set(definition, '$.settings.counters', json('[]'))");
+  b.exec("UPDATE _tidemark_store SET store = json_set(store, '$.settings.counters', json('[]'))");
+  await b.reopen();
+  await migrate(b, 'SELECT 1');
+  await b.sync();
+  await converge([a, b]);
+  await migrate(a, 'SELECT 1');
+  for (const peer of [a, b]) peer.exec('UPDATE note SET hits = hits + 1');
+  await cluster.settle([a, b]);
+  expect(b.rows('SELECT hits FROM note').flat()).toEqual([2, 2]);
+});
