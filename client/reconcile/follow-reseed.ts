@@ -2,9 +2,12 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { ZERO_HASH } from '../../protocol/ids.ts';
 import { findOrigin } from '../apply/ledger.ts';
+import { modelOf } from '../migrate/model.ts';
+import { renameSettings } from '../migrate/renames.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
 import { membershipOf, notMigrated, readState } from '../replica/state.ts';
+import { underSettings } from '../schema/definition.ts';
 import { differences, shapeOf } from '../schema/shape.ts';
 import { isNumbered } from '../schema/table.ts';
 import { encodeBody } from '../seal/codec.ts';
@@ -130,6 +133,9 @@ async function sendLostMigration(
     copy.replica.write((held) => alignNumbers(held, stream, moves, found));
     return found;
   });
+  // This throws if the store's settings forbid the file's schema, which would stop every replica of the new stream.
+  const { settings, keepsSettings } = mirror.store;
+  if (keepsSettings) modelOf(engine.environment.connect, underSettings(to, renameSettings(settings, renames)));
   const { migration, changes, displaced } = new LostMigration(mirror, copy, blanks, renames, moves);
   mirror.replica.write((stream) => {
     const reissuer = new Reissuer(stream);
