@@ -3,8 +3,10 @@
  * migration that takes effect repeats part of an earlier one if its author was further behind, and a void one repeats
  * all, except for the rows and values that only its author had. This reads nothing but what the stream decides.
  */
+import { Footprint, opposite } from '../apply/footprint.ts';
 import type { Loss } from '../apply/plan.ts';
 import type { Arrival } from '../apply/rebase.ts';
+import { effectOf } from '../capture/net.ts';
 import { addLosses, doubtMark, isKnownConflict, type LostChange } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import type { Definition } from '../schema/definition.ts';
@@ -18,6 +20,7 @@ import { ColumnSet } from './column-set.ts';
 import { Counts } from './counts.ts';
 import { Descent } from './descent.ts';
 import { addUnaccounted, lacking, sideBySide, within } from './doubts.ts';
+import { drawnKey, KeyTrail, looksDrawn } from './drawn-keys.ts';
 import { Erasures } from './erasures.ts';
 import type { Migration } from './migration.ts';
 import { overOwnEdit } from './own-edits.ts';
@@ -77,9 +80,6 @@ class Backfill implements Numbering {
     this.#isVoid = isVoid;
     this.#firstLocalSeq = run.last.localSeq - (run.last.part ?? 0);
     this.#counts = new Counts(session, migration, arrival.basis);
-    const all = () => run.parts().flatMap(({ changes }) => changes);
-    if (isVoid || generationOf(from.journal) < generationOf(before.journal))
-      this.#repeats = new Repeats(session, before, this.#counts, this, all);
     this.#old = ColumnSet.of(names, from);
     this.#doubted = new ColumnSet(names, format ? to.layout : names.layout, Object.entries(doubted));
     this.#unsure = new ColumnSet(names, to.layout, format ? [doubted, unwatched].flatMap(Object.entries) : []);
@@ -92,8 +92,15 @@ class Backfill implements Numbering {
       seenUpto: isVoid ? (before.basis ?? 0) : undefined,
       resolve: this.resolve,
       isOld: (table, i) => this.#old.has(table.name, table.columns[i].name),
+      isTools: (change) => !isVoid || within(this.#unsure, change).length === 0,
     };
     this.#traces = format === 3 && !migration.ordinary;
+    const all = () => {
+      const trail = this.#trail();
+      return run.parts().flatMap(({ changes }) => changes.map((change) => trail.change(change)));
+    };
+    if (isVoid || generationOf(from.journal) < generationOf(before.journal))
+      this.#repeats = new Repeats(session, before, this.#counts, this, all, this.#traces ? this.#view : undefined);
     if (this.#traces && this.#repeats) this.#erasures = new Erasures(session, this.#view, this.#unsure);
   }
 
@@ -118,13 +125,17 @@ class Backfill implements Numbering {
   }
 
   resolve = (table: Table, cells: Cells): Row =>
-    cells.map((cell, i) =>
+    (cells.some(looksDrawn) ? this.#trail().cells(cells) : cells).map((cell, i) =>
       cell instanceof Birth ? cell.valueFor(this.#finalNumber(table, i, cell) ?? cell.number) : cell,
     );
 
   equate(table: Table, written: bigint, number: bigint): void {
     const { origin, seq } = this.#arrival;
     this.#session.rebase.history.setFinalNumber(origin, this.#localSeq, table, written, number, seq);
+  }
+
+  #trail(): KeyTrail {
+    return new KeyTrail(this.#arrival, this.#session.rebase.history);
   }
 
   /** Enters in the history what later runs need to know of a part that has been applied. */
@@ -142,7 +153,7 @@ class Backfill implements Numbering {
       const loose = isLoose(table, after as Cells);
       if (loose)
         new Descent(history).noteSeed(rowName(table, this.resolve(table, after as Cells)), this.#view.clock, stamp);
-      if ((loose || assigned) && within(this.#unsure, change).length > 0)
+      if ((loose || assigned || drawnKey(table, after as Cells)) && within(this.#unsure, change).length > 0)
         history.touch(seedDoubtMark(stamp.origin, table), stamp);
     }
   }
@@ -190,9 +201,7 @@ class Backfill implements Numbering {
       )
         this.#unaccounted.push({ ...change, own: false, kept: null });
       if (pair && (traces || change.before || !this.#isVoid)) return [];
-      // An insert that may be another program's is no tool's row in another form.
-      const seeks = traces && !(this.#isVoid && within(this.#unsure, change).length > 0);
-      return repeats?.rest(change, seeks ? run : undefined) ?? change;
+      return repeats?.rest(change) ?? change;
     });
     for (const change of [...orphaned, ...(repeats?.lookalikes.splice(0) ?? [])].flatMap(sideBySide))
       for (const unsure of within(this.#unsure, change)) this.#unaccounted.push({ ...unsure, kept: null });
@@ -211,6 +220,8 @@ class Backfill implements Numbering {
 
   #standing(change: Change, pair: Pair | undefined): Change {
     const { table, before, after, assigned } = change;
+    if (this.#isVoid && !after && !pair && hasPlace(change))
+      this.#contest(table, this.#session.writer.rows(table).read(this.resolve(table, before as Cells)) ?? [], opposite);
     if (!hasPlace(change) || this.#doubted.hasTable(table.name)) return change;
     // If it may be another program's write, or a row of its own, it must not give way to a concurrent one in silence.
     const isUnsure =
@@ -228,6 +239,8 @@ class Backfill implements Numbering {
   /** What counts of a change although its migration is void. */
   #voided(change: Change, index: number): Change[] {
     this.#eachCount(change, (...count) => this.#counts.split(this.#arrival, ...count));
+    if (this.#traces && !change.before && !change.assigned && hasPlace(change))
+      this.#contest(change.table, change.after as Cells, (mark) => mark);
     const redone = this.#migration.format
       ? overOwnEdit(change, this.#historyOf(change), this.#arrival, this.#before.basis ?? 0, this.#old)
       : undefined;
@@ -242,6 +255,16 @@ class Backfill implements Numbering {
       for (const one of unsure) this.#unaccounted.push(...lacking(this.#session, this, one));
     }
     return standing;
+  }
+
+  /**
+   * A void run leaves its author wrong about a row: one that it inserts is missing, and one that it deletes keeps its
+   * children. These marks have the foreign keys checked, of the author's later children and of the delete.
+   */
+  #contest(table: Table, cells: Cells, side: (mark: string) => string): void {
+    if (table.referencedBy.length === 0) return;
+    for (const mark of new Footprint([effectOf(table, this.resolve(table, cells), null)]).others.keys())
+      this.#session.rebase.history.touch(side(mark), { ...this.#arrival, contested: true });
   }
 
   /** What {@link #salvage} leaves out. */

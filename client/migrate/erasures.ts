@@ -15,6 +15,7 @@ import type { Cells, Change } from '../seal/transaction.ts';
 import { type Row, same } from '../sqlite/value.ts';
 import type { ColumnSet } from './column-set.ts';
 import type { RunView } from './pairs.ts';
+import { inStoreOrder } from './twins.ts';
 
 const HELD: Hold = { localSeq: 0, released: false };
 
@@ -52,17 +53,18 @@ export class Erasures {
     const { db, rebase } = this.#session;
     for (const [table, columns] of this.#columns) {
       const blank = asStored(db, table, []);
+      const found = new Map<Row, Change>();
       for (const row of new ViewReader(db, table, viewOf('main', table)).rows()) {
         const name = rowName(table, row);
         const missing = columns.filter((i) => !this.#written.last(hashOf(`${i} ${name}`)));
         const history = missing.length > 0 ? rebase.history.get(name) : undefined;
         const change = history && this.#erasure(table, row, history, missing, blank);
-        if (change)
-          yield {
-            ...change,
-            clock: this.#run.clock,
-            kept: row.map((value, i) => (change.after && change.after[i] === undefined ? undefined : value)),
-          };
+        if (change) found.set(row, change);
+      }
+      for (const row of inStoreOrder(table, [...found.keys()])) {
+        const change = found.get(row) as Change;
+        const kept = row.map((value, i) => (change.after && change.after[i] === undefined ? undefined : value));
+        yield { ...change, clock: this.#run.clock, kept };
       }
     }
   }

@@ -45,6 +45,14 @@ export function hasNewValues(db: Connection, table: Table, earlier: View, column
   return !!db.row(`SELECT min(n) < 0 AND max(n) > 0 FROM (${sums})`)?.[0];
 }
 
+/** True if rows have moved into the gaps between the old rowids, as they do when a table is filled anew. */
+export function isRenumbered(db: Connection, table: Table, earlier: View): boolean {
+  const { rowid } = table;
+  return !!db.row(`SELECT 1 FROM ${viewOf('live', table).from} AS a
+    WHERE a.${rowid} < (SELECT max(${rowid}) FROM ${earlier.from})
+    AND NOT EXISTS (SELECT 1 FROM ${earlier.from} AS b WHERE b.${rowid} = a.${rowid}) LIMIT 1`);
+}
+
 /** Pairs the rows of a table that was changed in place, where each keeps its rowid. */
 export function* pairedByRowid(db: Connection, table: Table, earlier: View): Generator<Paired> {
   const live = viewOf('live', table);

@@ -1,6 +1,6 @@
 /**
  * A write to a table without a key names its row by the values that its author saw. If a migration has changed them
- * since, the write follows the row, as one under an older layout follows a rename.
+ * since, the write follows the row, as one under an older layout follows a rename. So does one that names a random key.
  */
 import { NOWHERE } from '../apply/keep.ts';
 import type { Loss, Setting } from '../apply/plan.ts';
@@ -14,6 +14,7 @@ import { Birth, type Cells, type Change, type Transaction } from '../seal/transa
 import type { Connection } from '../sqlite/connection.ts';
 import { foldCase, type Row } from '../sqlite/value.ts';
 import { Descent } from './descent.ts';
+import { KeyTrail } from './drawn-keys.ts';
 
 export interface Viewpoint extends Pick<Setting, 'history' | 'writer' | 'origin' | 'basis' | 'clear'> {
   numberOf(table: Table, birth: Birth): { number: bigint } | undefined;
@@ -60,10 +61,15 @@ export function looseTableOf(schema: Schema, change: Change): Table | undefined 
 export function followRows(
   db: Connection,
   schema: Schema,
-  transaction: Transaction,
+  written: Transaction,
   view: Viewpoint,
 ): { transaction: Transaction; losses: Loss[] } {
-  const { migration, recovery, aside } = transaction;
+  const { migration, recovery, aside } = written;
+  const trail = new KeyTrail(view, view.history);
+  const transaction =
+    trail.isEmpty || recovery || aside !== undefined
+      ? written
+      : { ...written, changes: written.changes.map((change) => trail.change(change)) };
   const losses: Loss[] = [];
   const isFollowed = !migration && !recovery && aside === undefined;
   if (!isFollowed || !transaction.changes.some((change) => looseTableOf(schema, change)))

@@ -17,7 +17,7 @@ import {
 } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
 import { beyond, isEmpty, type Settings, withSettings } from '../schema/settings.ts';
-import { extendsTable, isAdditive, type Shape, shapeOf, type TableShape } from '../schema/shape.ts';
+import { extendsTable, isAdditive, reordersKeyless, type Shape, shapeOf, type TableShape } from '../schema/shape.ts';
 import { foldCase } from '../sqlite/value.ts';
 import { neverRenamed, renameSettings } from './renames.ts';
 
@@ -113,7 +113,8 @@ function broughtTo(current: Definition, { to, brings }: Migration): Settings {
   return generationOf(to.journal) < generationOf(current.journal) ? neverRenamed(news, current) : news;
 }
 
-function judge(current: Definition, { from, to, renames, replaced, format }: Migration, seq: number): Verdict | null {
+function judge(current: Definition, migration: Migration, seq: number): Verdict | null {
+  const { from, to, renames, replaced, format, ordinary } = migration;
   const [held, before, after] = [current, from, to].map(shapeOf).map((shape) => (format ? asKeyed(shape) : shape));
   const [generation, fromGeneration, toGeneration] = [current, from, to].map(({ journal }) => generationOf(journal));
   const follows = from.layout === current.layout && fromGeneration === generation;
@@ -158,7 +159,9 @@ function judge(current: Definition, { from, to, renames, replaced, format }: Mig
     rebuiltSeq: current.rebuiltSeq,
   });
   if (definition.layout === current.layout && toGeneration === generation) return null;
-  const additive = applied.length === 0 && replaced.length === 0 && isAdditive(shapeOf(definition), shapeOf(current));
+  const reorders = format === 3 && !ordinary && reordersKeyless(from, to) && reordersKeyless(current, definition);
+  const additive =
+    applied.length === 0 && replaced.length === 0 && !reorders && isAdditive(shapeOf(definition), shapeOf(current));
   return { definition: additive ? definition : { ...definition, rebuiltSeq: seq }, additive, renames: applied };
 }
 

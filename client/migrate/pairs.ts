@@ -38,6 +38,8 @@ export interface RunView {
   seenUpto: number | undefined;
   resolve(table: Table, cells: Cells): Row;
   isOld: IsOld;
+  /** False for a change of a void run that may be another program's. That is no tool's row in another form. */
+  isTools(change: Change): boolean;
 }
 
 export function isLooseDelete({ table, before, after }: Pick<Change, 'table' | 'before' | 'after'>): boolean {

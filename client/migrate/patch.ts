@@ -8,7 +8,7 @@ import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
 import { withEffects } from './bystanders.ts';
-import { hasNewValues, type Paired, pairedByOrder, pairedByRowid, pairedByValues } from './find-pairs.ts';
+import { hasNewValues, isRenumbered, type Paired, pairedByOrder, pairedByRowid, pairedByValues } from './find-pairs.ts';
 import type { Migration } from './migration.ts';
 
 /** What has become of a table. */
@@ -19,7 +19,7 @@ export interface Succession {
   sources: number[];
   /** True if the rows of the two can be matched, by their key or for lack of one by all their values. */
   matches: boolean;
-  /** True if neither has a key, and they share columns but not all of them with their types. Its rows get other names. */
+  /** True if neither has a key, and they share columns but not all with their types and places. Its rows get other names. */
   reshaped: boolean;
 }
 
@@ -38,7 +38,7 @@ export function successionOf(old: Table, schema: Schema, renames: Rename[]): Suc
     sameKey &&
     old.key.length === 0 &&
     sources.some((source) => source >= 0) &&
-    (!sameColumns || retypes(old, table, sources).includes(true));
+    (!sameColumns || sources.some((source, i) => source !== i) || retypes(old, table, sources).includes(true));
   return { old, table, sources, reshaped, matches: sameKey && (old.key.length > 0 || sameColumns) };
 }
 
@@ -172,7 +172,9 @@ function comparison(
   ) {
     const page = (database: string, { name }: Table) =>
       db.row(`SELECT rootpage FROM ${database}.sqlite_master WHERE type = 'table' AND name = ?`, [name])?.[0];
-    const pair = page('main', old) === page('live', table) ? pairedByRowid : pairedByOrder;
+    // A rebuilt table can land on its old page.
+    const isInPlace = page('main', old) === page('live', table) && !isRenumbered(db, table, earlier);
+    const pair = isInPlace ? pairedByRowid : pairedByOrder;
     return () => pair(db, table, earlier);
   }
   const effects = () => diff(db, table, earlier, viewOf('live', table));

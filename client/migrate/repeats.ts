@@ -1,6 +1,5 @@
 /** Takes out of one run's changes what earlier runs of the same migrations have done. */
 import { addChange } from '../apply/counter.ts';
-import { cellsOf } from '../apply/history.ts';
 import type { Session } from '../replica/session.ts';
 import type { Definition } from '../schema/definition.ts';
 import { isLoose, rowName, type Table } from '../schema/table.ts';
@@ -10,7 +9,8 @@ import type { Cells, Change } from '../seal/transaction.ts';
 import { type Row, same } from '../sqlite/value.ts';
 import type { Counts } from './counts.ts';
 import { isPaired, type RunView } from './pairs.ts';
-import { Seeds } from './seeds.ts';
+import { Redrawn } from './redrawn.ts';
+import { dateSeed, editedColumns, Seeds } from './seeds.ts';
 import { Twins } from './twins.ts';
 
 /** The numbers that the rows of a migration's author have in the store. */
@@ -25,6 +25,8 @@ export class Repeats {
   readonly #counts: Counts;
   readonly #numbering: Numbering;
   readonly #twins: Twins;
+  readonly #traced: RunView | undefined;
+  readonly #redrawn: Redrawn | undefined;
   readonly #all: () => Iterable<Change>;
   /** By table: the earlier runs' rows, and the names of the rows that this run makes others of. */
   readonly #seeds = new Map<Table, { seeds: Seeds; paired: Set<string> }>();
@@ -35,26 +37,31 @@ export class Repeats {
   /** As `lookalikes`: the names of the rows that inserts were taken for. */
   readonly matched: string[] = [];
 
-  /** `earlier` is the store's definition after the earlier runs, and `all` gives this run's changes. */
+  /** `earlier` is the store's definition after the earlier runs, and `all` gives this run's changes. `traced` is a run in the third format. */
   constructor(
     session: Session,
     earlier: Definition,
     counts: Counts,
     numbering: Numbering,
     all: () => Iterable<Change>,
+    traced?: RunView,
   ) {
     this.#session = session;
     this.#counts = counts;
     this.#numbering = numbering;
     this.#all = all;
-    this.#twins = new Twins(session, earlier, all);
+    this.#twins = new Twins(session, earlier, all, traced !== undefined);
+    this.#traced = traced;
+    this.#redrawn = traced && new Redrawn(session, traced, this.#twins, all, this.displaced);
   }
 
-  /** What is left of a change: an insert with a twin is an update, and no count is made again. With `run`, a seed can be its twin. */
-  rest(change: Change, run?: RunView): Change[] {
+  /** What is left of a change: an insert with a twin is an update, and no count is made again. In a traced run, a seed can be its twin. */
+  rest(change: Change): Change[] {
     const { table, before, after, assigned } = change;
     if (!hasPlace(change) || !after) return [change];
+    this.#redrawn?.settle(after);
     if (before) return this.#uncounted(change);
+    const run = this.#traced?.isTools(change) ? this.#traced : undefined;
     const row = this.#numbering.resolve(table, after);
     const equal = this.#twins.find(table, row, assigned);
     const loose = isLoose(table, row);
@@ -64,6 +71,7 @@ export class Repeats {
     const name = rowName(table, twin);
     const history = this.#session.rebase.history.get(name);
     this.matched.push(name);
+    if (this.#traced) dateSeed(this.#session, table, twin, this.#traced.clock);
     if (earlier && !earlier.seeds.isCertain(twin)) {
       const key = assigned ? table.key[0] : -1;
       this.displaced.push({ ...change, after: twin.map((value, i) => (i === key ? after[i] : value)) });
@@ -72,7 +80,7 @@ export class Repeats {
     if (loose) return earlier && !earlier.paired.has(name) ? [{ ...change, before: twin, after: null }, change] : [];
     // What its author has written since names the row by this birth.
     if (assigned) this.#numbering.equate(table, row[table.key[0]] as bigint, twin[table.key[0]] as bigint);
-    const edited = earlier ? cellsOf(history).flatMap(([column, clock]) => (isBackfill(clock) ? [] : column)) : [];
+    const edited = earlier || this.#redrawn?.moved.has(name) ? editedColumns(history) : [];
     const isNews = (i: number) =>
       !table.key.includes(i) &&
       !table.columns[i].volatile &&

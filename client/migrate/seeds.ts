@@ -8,22 +8,46 @@ import { DOUBTED } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, rowName, type Table } from '../schema/table.ts';
 import { isBackfill } from '../seal/clock.ts';
-import { exactText, type Row } from '../sqlite/value.ts';
+import { exactText, type Row, same } from '../sqlite/value.ts';
 import { Descent } from './descent.ts';
+import { drawnKey } from './drawn-keys.ts';
 import type { RunView } from './pairs.ts';
-import { CANDIDATES, mostAlike } from './resemblance.ts';
+import { CANDIDATES, mostAlike, pairUp, resemblance } from './resemblance.ts';
+import { inStoreOrder } from './twins.ts';
 
 /** The history's mark for a table where the rows that a replica's migration inserted may be another program's. */
 export function seedDoubtMark(origin: number, { id }: Table): string {
   return `${DOUBTED}${origin}:${id}`;
 }
 
-/** The insert of a row that a migration has made under an assigned number, or with no key. */
+/** The insert of a row that a migration has made under an assigned number or a random key, or with no key. */
 export function seedOf({ rebase: { history } }: Session, table: Table, row: Row): RowHistory | undefined {
   const name = rowName(table, row);
   if (isLoose(table, row)) return new Descent(history).seed(name);
   const born = history.get(name);
-  return born?.birth && isBackfill(born.bornClock) ? born : undefined;
+  if (!born?.bornSeq || !(born.birth || drawnKey(table, row)) || !isBackfill(born.bornClock)) return undefined;
+  const dated = new Descent(history).seed(name);
+  return dated?.bornSeq === born.bornSeq ? { ...born, bornClock: dated.bornClock } : born;
+}
+
+/** A shorter run that has the seed too shows which migrations made it. A run that starts after those does not repeat it. */
+export function dateSeed(session: Session, table: Table, row: Row, clock: number): void {
+  const seed = seedOf(session, table, row);
+  if (!seed || seed.bornClock <= clock) return;
+  const stamp = { seq: seed.bornSeq, origin: seed.bornOrigin, contested: false };
+  new Descent(session.rebase.history).noteSeed(rowName(table, row), clock, stamp);
+}
+
+/** The columns of a row that applications have written since its insert. */
+export function editedColumns(history: RowHistory | undefined): string[] {
+  return cellsOf(history).flatMap(([column, clock]) => (isBackfill(clock) ? [] : column));
+}
+
+/** An earlier run's row and this run's. They are `alike` if most of their values resemble each other. */
+export interface Likeness {
+  seed: Row;
+  row: Row;
+  likeness: 'equal' | 'alike' | 'unlike';
 }
 
 /** The rows of one table that earlier runs have inserted, and that this run has no equal of. */
@@ -39,17 +63,14 @@ export class Seeds {
     this.#session = session;
     this.#table = table;
     this.#run = run;
-    const seeds: { row: Row; clock: number; order: bigint | string }[] = [];
+    const clocks = new Map<Row, number>();
     for (const row of unmatched) {
       const seed = seedOf(session, table, row);
-      if (!seed || !run.covers(seed.bornClock, seed.bornSeq)) continue;
-      seeds.push({
-        row,
-        clock: seed.bornClock,
-        order: isLoose(table, row) ? exactText(row) : (row[table.key[0]] as bigint),
-      });
+      if (seed && run.covers(seed.bornClock, seed.bornSeq)) clocks.set(row, seed.bornClock);
     }
-    seeds.sort((a, b) => a.clock - b.clock || (a.order < b.order ? -1 : 1));
+    const seeds = inStoreOrder(table, [...clocks.keys()])
+      .map((row) => ({ row, clock: clocks.get(row) as number }))
+      .sort((a, b) => a.clock - b.clock);
     for (const [parents, some] of Map.groupBy(seeds, ({ row }) => this.#parentsOf(row)))
       this.#byParents.set(
         parents,
@@ -62,6 +83,31 @@ export class Seeds {
     const rows = this.#byParents.get(this.#parentsOf(row)) ?? [];
     const values = row.map((value, i) => (this.#table.key.includes(i) ? undefined : value));
     return rows.splice(mostAlike(values, rows.slice(0, CANDIDATES)), 1)[0];
+  }
+
+  /** As {@link take}, for rows under random keys. Those come in no order, so all are held against all by the `compared` columns. */
+  pair(rows: Row[], compared: number[]): Likeness[] {
+    const table = this.#table;
+    const parents = table.references.flatMap(({ childColumns }) => childColumns);
+    const columns = compared.filter((i) => !parents.includes(i));
+    const kind = (row: Row) => {
+      const key = row[table.key[0]] as string | Uint8Array;
+      return `${typeof key} ${key.length} ${this.#parentsOf(row)}`;
+    };
+    const seeds = Map.groupBy([...this.#byParents.values()].flat(), kind);
+    return [...Map.groupBy(rows, kind)].flatMap(([group, some]) => {
+      const held = seeds.get(group) ?? [];
+      const olds = held.map((seed) => {
+        const edited = editedColumns(seedOf(this.#session, table, seed));
+        return columns.map((i) => (edited.includes(table.columns[i].name) ? undefined : seed[i]));
+      });
+      const news = some.map((row) => columns.map((i) => row[i]));
+      return Array.from(pairUp(olds, news), ([i, old]) => ({
+        seed: held[old],
+        row: some[i],
+        likeness: likenessOf(olds[old], news[i]),
+      }));
+    });
   }
 
   /** True if only a tool can have made the row, and of nothing that this run lacked. */
@@ -87,4 +133,10 @@ export class Seeds {
     }
     return first;
   }
+}
+
+function likenessOf(old: Row, row: Row): Likeness['likeness'] {
+  if (old.every((value, i) => value !== undefined && same(value, row[i]))) return 'equal';
+  const told = [...old.keys()].filter((i) => old[i] !== undefined && (old[i] ?? row[i]) !== null);
+  return told.filter((i) => resemblance([old[i]], [row[i]]) > 0).length * 2 > told.length ? 'alike' : 'unlike';
 }

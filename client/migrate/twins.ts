@@ -13,16 +13,29 @@ interface Index {
   isWanted(row: Row): boolean;
 }
 
+/** Sorts rows by number, or else by their values. A scan's order differs between replicas. */
+export function inStoreOrder(table: Table, rows: Row[]): Row[] {
+  return rows
+    .map((row) => ({ row, order: table.integerKey ? (row[table.key[0]] as bigint) : exactText(row) }))
+    .sort((a, b) => Number(a.order > b.order) - Number(a.order < b.order))
+    .map(({ row }) => row);
+}
+
 /** Finds the rows that an earlier run of a migration has inserted in place of this run's. Each is found once. */
 export class Twins {
   readonly #session: Session;
   readonly #earlier: Definition;
   readonly #changes: () => Iterable<Change>;
+  readonly #sorts: boolean;
   /** By table, how to tell its rows' content, and the rows by that. */
   readonly #tables = new Map<Table, Index>();
 
-  /** `earlier` is the store's definition after the earlier run, and `changes` gives all of this run's. */
-  constructor(session: Session, earlier: Definition, changes: () => Iterable<Change>) {
+  /**
+   * `earlier` is the store's definition after the earlier run, and `changes` gives all of this run's. Without `sorts`, as
+   * before the third format, equal rows come in an order that the file's own indexes and rowids decide.
+   */
+  constructor(session: Session, earlier: Definition, changes: () => Iterable<Change>, sorts: boolean) {
+    this.#sorts = sorts;
     this.#session = session;
     this.#earlier = earlier;
     this.#changes = changes;
@@ -41,13 +54,17 @@ export class Twins {
     return new ViewReader(this.#session.db, table, viewOf('main', table)).rows().filter((row) => !isWanted(row));
   }
 
-  /** Two runs can differ in a row's number and counts, and in columns that tell the time or that only one of them has. */
-  #index(table: Table, sample: Row): Index {
+  /** Two runs can differ in a row's key and counts, and in columns that tell the time or that only one of them has. */
+  compared(table: Table, sample: Row): number[] {
     const known = shapeOf(this.#earlier).get(foldCase(table.name))?.columns;
     const isShared = (name: string, i: number) => sample[i] !== undefined && known?.has(foldCase(name)) !== false;
-    const compared = table.columns.flatMap(({ name, counter, volatile }, i) =>
+    return table.columns.flatMap(({ name, counter, volatile }, i) =>
       isShared(name, i) && !counter && !volatile && !table.key.includes(i) ? i : [],
     );
+  }
+
+  #index(table: Table, sample: Row): Index {
+    const compared = this.compared(table, sample);
     const content = (row: Row) => exactText(compared.map((i) => row[i] ?? null));
     // Only the rows that can be twins are held. A number that a row refers to is not final until its own row is found.
     const plain = compared.filter((i) => !table.columns[i].numbers);
@@ -57,7 +74,8 @@ export class Twins {
       if (change.table === table && !change.before) wanted.add(likeness(change.after as Cells));
     const all = new ViewReader(this.#session.db, table, viewOf('main', table)).rows();
     const isWanted = (row: Row) => wanted.has(likeness(row));
-    const index = { content, isWanted, rows: Map.groupBy(all.filter(isWanted), content) };
+    const rows = all.filter(isWanted).toArray();
+    const index = { content, isWanted, rows: Map.groupBy(this.#sorts ? inStoreOrder(table, rows) : rows, content) };
     this.#tables.set(table, index);
     return index;
   }

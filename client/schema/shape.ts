@@ -84,10 +84,23 @@ function isHarmless(definition: string): boolean {
   return fallback < 0 ? !all.includes('not') : hasConstantDefault(all.slice(fallback + 1).join(' '));
 }
 
+function hasKey({ columns, rules }: TableShape): boolean {
+  return [...columns.values(), ...rules].some((text) => words(text).includes('primary'));
+}
+
+/** The order of columns is no part of a layout, but it is of the name of a row without a key. */
+export function reordersKeyless(from: Definition, to: Definition): boolean {
+  const [before, after] = [from, to].map(shapeOf);
+  return [...before].some(([name, table]) => {
+    const next = after.get(name);
+    return !!next && !hasKey(table) && `${[...table.columns.keys()]}` !== `${[...next.columns.keys()]}`;
+  });
+}
+
 export function extendsTable(big: TableShape, small: TableShape): boolean {
   const added = [...big.columns].filter(([name]) => !small.columns.has(name));
   // A row without a key is named by all its values, so it cannot gain one unnoticed.
-  const keyed = [...small.columns.values(), ...small.rules].some((text) => words(text).includes('primary'));
+  const keyed = hasKey(small);
   return (
     `${big.rules}` === `${small.rules}` &&
     [...small.columns].every(([name, definition]) => big.columns.get(name) === definition) &&

@@ -5,7 +5,7 @@ import { withAffinity } from '../../client/schema/affinity.ts';
 import { decodeBody } from '../../client/seal/codec.ts';
 import { Author } from '../support/author.ts';
 import { converge } from '../support/cluster.ts';
-import { lost, migrate, rebuild, useMemoryCluster } from './support.ts';
+import { lost, migrate, pending, rebuild, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
 const LOG = "CREATE TABLE log(what TEXT, who); INSERT INTO log VALUES ('a', 1), ('bb', 1), ('bb', 1), ('ccc', 2)";
@@ -275,3 +275,60 @@ test.each(['INT', 'TEXT', 'REAL', 'NUMERIC', 'BLOB', ''])(
     expect(quoted(withAffinity('v', type), 'given')).toEqual(quoted('v', 'stored'));
   },
 );
+
+test('a table that is rebuilt on its old page is paired by order', async () => {
+  const [a, b] = await cluster.start(`${LOG}; INSERT INTO log VALUES ('dddd', 3); DELETE FROM log WHERE rowid < 3`);
+  const step = `CREATE TABLE kept AS SELECT * FROM log; DROP TABLE log; CREATE TABLE log(what TEXT, who);
+    INSERT INTO log SELECT upper(what), who FROM kept; DROP TABLE kept`;
+  a.exec("INSERT INTO log VALUES ('e', 4)");
+  await converge([a, b]);
+  b.exec("DELETE FROM log WHERE what = 'bb'");
+  await b.sync();
+  for (const peer of [a, b]) await migrate(peer, step);
+  await cluster.settle([a, b]);
+  expect([rows(a).map(([what]) => what), lost(a)]).toEqual([['CCC', 'DDDD', 'E'], []]);
+});
+
+test.each(['before', 'after'])(
+  'writes that arrive %s a rebuild which reorders columns end as if they came first',
+  async (when) => {
+    const [a, b] = await cluster.start(LOG);
+    const step = rebuild('log', 'who, what TEXT', 'who, upper(what)');
+    const write = `${WRITES.deletes}; INSERT INTO log VALUES ('dddd', 3)`;
+    b.exec(write);
+    await migrate(a, step);
+    await (when === 'before' ? b : a).sync();
+    await migrate(b, step);
+    await cluster.settle([b, a]);
+    expect([sorted(rows(a)), lost(a)]).toEqual([expected(LOG, write, step), []]);
+  },
+);
+
+test('a row that gets the old name of another keeps its own history', async () => {
+  const table = 'CREATE TABLE log(x, y)';
+  const peers = await cluster.start(table);
+  const step = 'ALTER TABLE log DROP x; ALTER TABLE log ADD z; UPDATE log SET y = y + 100';
+  const writes = ['INSERT INTO log VALUES (1, 2)', 'INSERT INTO log VALUES (2, NULL)'];
+  peers[1].exec(writes[0]);
+  await peers[1].sync();
+  peers[0].exec(writes[1]);
+  for (const peer of peers) await migrate(peer, step);
+  await cluster.settle(peers);
+  expect(sorted(peers[0].rows('SELECT * FROM log'))).toEqual(expected(table, ...writes, step));
+});
+
+test("the rows that a run lacks are listed in one order, whatever a replica's own indexes", async () => {
+  const [a, b] = await cluster.start('CREATE TABLE old(x)');
+  const step = 'CREATE TABLE log(id INTEGER PRIMARY KEY, what, draft); INSERT INTO log(what) VALUES (1), (2), (3)';
+  const local = ['log.draft'];
+  await migrate(a, step, { local });
+  await a.sync();
+  await a.store.migrate(() => a.exec('CREATE INDEX mine ON log(what DESC)'));
+  const tool = () => {
+    b.outside(pending(b, step));
+    b.outside('DELETE FROM log');
+  };
+  await b.store.migrate(tool, { external: true, local });
+  await cluster.settle([a, b]);
+  expect(a.store.conflicts()).toMatchObject([{ changes: Array(3).fill({ operation: 'delete' }) }]);
+});

@@ -91,3 +91,50 @@ test('rows that two runs have made for different parents both stay', async () =>
   expect(a.rows('SELECT text || label FROM pin JOIN item ON item.id = pin.item').flat()).toEqual(['aa', 'bb']);
   expect(lost(a)).toEqual([]);
 });
+
+test("which of two equal rows it is taken for does not depend on a replica's own index", async () => {
+  const [a, b, c] = await cluster.start(`CREATE TABLE item(${NUMBERED} text TEXT, draft TEXT)`, {
+    size: 3,
+    local: ['item.draft'],
+  });
+  await c.store.migrate(() => c.exec('CREATE INDEX mine ON item(text, id DESC)'));
+  const seed = "INSERT INTO item(text) VALUES ('same'), ('same')";
+  for (const peer of [a, b]) await migrate(peer, seed);
+  b.exec('DELETE FROM item WHERE id = 1');
+  await cluster.settle([a, b, c], { except: ['item.draft'] });
+  expect(a.rows('SELECT count(*) FROM item')).toEqual([[1]]);
+});
+
+test.each([
+  ['an assigned number', 'INTEGER PRIMARY KEY', 'NULL'],
+  ['a random key', 'TEXT PRIMARY KEY', 'hex(randomblob(16))'],
+])("a void run's delete of a row with %s leaves no orphan", async (_, type, key) => {
+  const [a, b] = await cluster.start(`CREATE TABLE item(id ${type}, text TEXT);
+    CREATE TABLE pin(name TEXT PRIMARY KEY, item REFERENCES item)`);
+  const steps = [`INSERT INTO item VALUES (${key}, 'welcome')`, 'DELETE FROM pin; DELETE FROM item'];
+  await migrate(a, steps.slice(0, 1));
+  a.exec("INSERT INTO pin SELECT 'mine', id FROM item");
+  await race([a, b], steps, 'is second');
+  expect(a.rows('PRAGMA foreign_key_check')).toEqual([]);
+  expect(a.store.conflicts()).toMatchObject([{ kind: 'set-aside' }]);
+});
+
+test.each([
+  ['an assigned number', NUMBERED, () => 'NULL'],
+  ['no key', 'id,', () => 'NULL'],
+  ['a random key', 'id TEXT PRIMARY KEY,', () => 'hex(randomblob(16))'],
+  ['a fixed UUID', 'id TEXT PRIMARY KEY,', (n) => `'00000000-0000-4000-8000-00000000000${n}'`],
+])('a row with %s stays when a run that starts after its migration inserts another', async (_, column, key) => {
+  const [a, b] = await cluster.start(`CREATE TABLE item(${column} text TEXT)`);
+  const steps = [
+    `INSERT INTO item VALUES (${key(1)}, 'welcome')`,
+    'CREATE TABLE other(x)',
+    `INSERT INTO item VALUES (${key(2)}, 'news')`,
+  ];
+  await migrate(a, steps.slice(0, 2));
+  await a.sync();
+  for (const version of [1, 3]) await migrate(b, steps.slice(0, version));
+  await migrate(a, steps);
+  await cluster.settle([b, a]);
+  expect([texts(a), lost(a)]).toEqual([['news', 'welcome'], []]);
+});
