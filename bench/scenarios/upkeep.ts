@@ -16,9 +16,8 @@ export const upkeep = scenario({
     await first.sync();
     const figures: Figure[] = [
       ['pull', await second.sync(), 'ms'],
-      ['verify, replaying the stream', await second.verify(), 'ms'],
+      ['verify', await second.verify(), 'ms'],
       ['checkpoint', await first.checkpoint(), 'ms'],
-      ['verify, from the checkpoint', await second.verify(), 'ms'],
     ];
     for (const [name, sql] of Object.entries(MIGRATIONS)) {
       figures.push([`${name}: migrate and publish`, (await first.migrate(sql)) + (await first.sync()), 'ms']);
