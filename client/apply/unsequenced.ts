@@ -121,7 +121,8 @@ export class Unsequenced {
     pendings.release(pending);
     pendings.claim(pending, transaction, steps);
     if (refusal) this.#rewind(pendings.loosenClashing([followerMark(pending.localSeq)], pending.localSeq));
-    if (isPart(transaction) && aside === undefined) this.#holdRunTogether(pending, transaction);
+    const isOff = transaction.part && pendings.get(pending.localSeq - 1)?.state === 'aside';
+    if (isPart(transaction) && !isOff) this.#holdRunTogether(pending, transaction);
   }
 
   /** If the part just replayed was refused, or ends a run that breaks a foreign key, the earlier parts go too. */

@@ -43,3 +43,20 @@ test.each(['first', 'last'])(
     expect(a.store.conflicts().map(({ changes }) => changes.length)).toEqual([5]);
   },
 );
+
+test('an unsent large transaction is off the tables whole if a late part builds on one that is set aside', async () => {
+  const [a, b] = await cluster.start(
+    'CREATE TABLE seat(k TEXT PRIMARY KEY, n UNIQUE); CREATE TABLE bulk(k TEXT PRIMARY KEY, v)',
+  );
+  b.exec("INSERT INTO seat VALUES ('b', 1)");
+  b.exec(`BEGIN; INSERT INTO bulk SELECT value, printf('%.*c', 1100000, 'x') FROM json_each('[1, 2, 3, 4]');
+    UPDATE seat SET n = 2; COMMIT`);
+  a.exec("INSERT INTO seat VALUES ('a', 1)");
+  await a.sync();
+  cluster.relay.policy.maxBytes = 0;
+  await b.store.sync();
+  cluster.relay.policy.maxBytes = 2 ** 40;
+  expect([b.rows('SELECT k FROM seat'), b.rows('SELECT k FROM bulk')]).toEqual([[['a']], []]);
+  await converge([b, a]);
+  expect(a.store.conflicts().map(({ changes }) => changes.length)).toEqual([1, 5]);
+});
