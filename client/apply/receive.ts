@@ -130,15 +130,15 @@ function admitSegment(session: Session, entry: VerifiedSegment, reshapes: boolea
   const verdict = migration && !more ? judgeMigration(session.store, migration, seq) : null;
   if (verdict && !reshapes) {
     const [theirs, ours] = [shapeOf(verdict.definition), shapeOf(session.definition)];
-    const [generation, own] = [verdict.definition, session.definition].map(({ journal }) => generationOf(journal));
     if (!verdict.additive || !isAdditive(theirs, ours)) {
+      const [generation, own] = [verdict.definition, session.definition].map(({ journal }) => generationOf(journal));
       // Its own migration was void, and another replica's has now brought the store to the same schema.
       const isThere = verdict.definition.layout === session.definition.layout && generation <= own;
       if (isThere || differsInSettings(session.definition, verdict.definition))
         throw new TidemarkError('schema-changed', 'This file has migrated, and has yet to catch up.');
       throw notMigrated(differences(ours, theirs).join('; '));
     }
-    const seeded = generation > own && !migration?.ordinary && findCollidingSeed(runOf(session, entry).parts());
+    const seeded = !migration?.ordinary && findCollidingSeed(session, verdict.definition, runOf(session, entry));
     if (seeded) throw notMigrated(`${seeded.name} has new rows that this file's tool will insert too`);
   }
   const calm = () => rebase.history.isCalm(findOrigin(db, replica)?.id ?? -1, basis);

@@ -32,3 +32,17 @@ test('old and new versions run side by side under live()', async () => {
   for (const peer of [a, b]) expect((await peer.store.verify()).differences).toEqual([]);
   expect(a.store.conflicts()).toEqual([]);
 });
+
+test('a live replica waits before a seed, keeps pushing, and goes on once it has migrated', async () => {
+  const [a, b] = await cluster.start('CREATE TABLE setting(name TEXT PRIMARY KEY)');
+  const step = "INSERT INTO setting VALUES ('seed')";
+  const names = (peer) => peer.rows('SELECT name FROM setting ORDER BY name').flat();
+  for (const peer of [a, b]) peer.store.live();
+  await migrate(a, step);
+  a.exec("INSERT INTO setting VALUES ('a')");
+  await until(() => expect(JSON.stringify(b.store.status().connection)).toContain('schema-ahead'));
+  b.exec("INSERT INTO setting VALUES ('b')");
+  await until(() => expect(names(a)).toEqual(['a', 'b', 'seed']));
+  await migrate(b, step);
+  await until(() => expect(names(b)).toEqual(['a', 'b', 'seed']));
+});
