@@ -41,7 +41,7 @@ export function checkForeignKeys(writer: Writer, effects: Effect[], isNew: (mark
 }
 
 /** The mark of the rows that refer to `parent`. */
-function markOfChildren(reference: Reference, parent: Row): string | null {
+export function markOfChildren(reference: Reference, parent: Row): string | null {
   return childMark({ ...reference, childColumns: reference.parentColumns }, parent);
 }
 

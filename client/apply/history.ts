@@ -65,7 +65,7 @@ function upsert(columns: string[]): string {
 const AT_ONCE = 25;
 const NEW_MARKS = `INSERT OR IGNORE INTO _tidemark_history(mark, seq, origin, otherSeq, ${BORN})
   SELECT column1, ?, ?, ?, ?, ?, column2, column3 FROM (VALUES ${Array(AT_ONCE).fill('(?, ?, ?)')})`;
-const SELECT = `SELECT seq, origin, otherSeq, bornSeq, bornOrigin, bornClock, birth, diedSeq, cells
+export const HISTORY_OF_MARK = `SELECT seq, origin, otherSeq, bornSeq, bornOrigin, bornClock, birth, diedSeq, cells
   FROM _tidemark_history WHERE mark = ?`;
 const TOUCH = upsert([]);
 const EDITED = upsert(['cells']);
@@ -126,9 +126,10 @@ export class History {
   }
 
   get(mark: string): RowHistory | undefined {
-    const row = this.#db.list<[number, number, number, number, number, number, number, number, string | null]>(SELECT, [
-      mark,
-    ]);
+    const row = this.#db.list<[number, number, number, number, number, number, number, number, string | null]>(
+      HISTORY_OF_MARK,
+      [mark],
+    );
     if (!row) return undefined;
     const [seq, origin, otherSeq, bornSeq, bornOrigin, bornClock, birth, diedSeq, cells] = row;
     return { seq, origin, otherSeq, bornSeq, bornOrigin, bornClock, birth, diedSeq, cells };

@@ -37,6 +37,11 @@ export function originById(db: Connection, id: number): Origin | undefined {
   return db.get('SELECT * FROM _tidemark_origin WHERE id = ?', [id]);
 }
 
+/** Empty for the time before the history. */
+export function replicaOf(db: Connection, origin: number): string {
+  return originById(db, origin)?.replica ?? '';
+}
+
 /**
  * Holds a segment's transactions against its origin's floor. It refuses the whole segment and writes nothing, or raises
  * the floor and returns the transactions that are new.

@@ -39,7 +39,7 @@ export class Numbering {
       let number = firstChoice(table, written);
       const name = numberName(table, number);
       clear([name]);
-      if (!calm && !freed.has(name) && writer.rows(table).has(table.key, table.keyCollations, [number])) {
+      if (!calm && !freed.has(name) && writer.rows(table).hasNumber(number)) {
         number =
           next.get(table) ??
           changes.reduce((free, other) => {

@@ -74,7 +74,10 @@ export class Rebase {
       this.unsequenced.takeOff(pending, true);
       this.#pendings.release(pending);
       // It is applied right here, so its own rewind is no debt.
-      this.unsequenced.owed = Math.max(1, this.owed - transaction.changes.length + (pending.kept?.size ?? 0) - 1);
+      this.unsequenced.owed = Math.max(
+        1,
+        this.unsequenced.owed - transaction.changes.length + (pending.kept?.size ?? 0) - 1,
+      );
       const { steps, refusal } = this.apply(transaction, arrival);
       const landed = refusal === SETTLED_ALREADY ? this.#firstRows.of(this.history, transaction) : steps;
       this.unsequenced.land(pending, transaction, landed);
@@ -161,16 +164,6 @@ export class Rebase {
     }
     this.#db.run('RELEASE _tidemark_run');
     for (const pending of run) pendings.remove(pending);
-  }
-
-  /** See {@link Unsequenced.owed}. */
-  get owed(): number {
-    return this.unsequenced.owed;
-  }
-
-  /** Takes every unsequenced transaction off, which leaves the stream's own state. */
-  rewindAll(): void {
-    this.unsequenced.rewindAll();
   }
 
   /** Replays what was rewound. `moreToCome` says that the stream goes on beyond what has been applied. */

@@ -58,7 +58,7 @@ export function receive(first: Session, entries: VerifiedEntry[], reshaper?: Res
   const endMs = performance.now() + SLICE_MS;
   for (const entry of entries) {
     // What is rewound has to be replayed for each slice, so a slice lasts long enough to be worth that.
-    if (work >= Math.max(MIN_SLICE_CHANGES, session.rebase.owed / 2) && performance.now() > endMs) break;
+    if (work >= Math.max(MIN_SLICE_CHANGES, session.rebase.unsequenced.owed / 2) && performance.now() > endMs) break;
     if (entry.seq > state.seq) {
       if (state.renew) session.renew();
       if (entry.type === 'member') {

@@ -1,4 +1,4 @@
-import { isLoose, rowName, type Table } from '../schema/table.ts';
+import { isLoose, rowName, steadyDefault, type Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { joined, quote, tokenize } from '../sqlite/sql.ts';
 import type { Row, Value } from '../sqlite/value.ts';
@@ -46,9 +46,8 @@ export class Rows {
     return row.map((value, i) => (value === undefined ? defaults[i] : value));
   }
 
-  /** NULL for a default that would differ between replicas. */
   defaults(): Row {
-    const terms = this.#table.columns.map(({ defaultSql, volatile }) => (volatile ? null : defaultSql) ?? 'NULL');
+    const terms = this.#table.columns.map(steadyDefault);
     return this.#db.row(`SELECT ${terms.join(', ')}`) as Row;
   }
 
@@ -126,6 +125,10 @@ export class Rows {
   /** True if some row has these values in these columns. */
   has(columns: number[], collations: string[], values: Row): boolean {
     return this.#db.row(`SELECT 1 ${this.#matching(columns, collations)} LIMIT 1`, values) !== undefined;
+  }
+
+  hasNumber(number: bigint | null): boolean {
+    return this.has(this.#table.key, this.#table.keyCollations, [number]);
   }
 
   count(columns: number[], collations: string[], values: Row): number {

@@ -9,7 +9,7 @@ import { highestOf, type Row } from '../sqlite/value.ts';
 import { checkForeignKeys } from './foreign-keys.ts';
 import type { History } from './history.ts';
 import { without } from './keep.ts';
-import { findOrigin, originById } from './ledger.ts';
+import { findOrigin, replicaOf } from './ledger.ts';
 import { followsAside, merge, numberedIn, type Outcome, SETTLED_ALREADY } from './merge.ts';
 import { followerMark, type Pending, type Pendings, type Rewind, runMark } from './pending.ts';
 import type { Setting, Step } from './plan.ts';
@@ -208,7 +208,7 @@ export class Unsequenced {
       rebuiltSeq: this.#context.store.rebuiltSeq,
       history: this.#stream.history,
       writer: this.#writer,
-      replicaOf: (other) => originById(this.#db, other)?.replica ?? '',
+      replicaOf: (other) => replicaOf(this.#db, other),
       clear: (marks) => {
         if (this.#pendings.size > 0) this.#rewind(this.#pendings.loosenClashing(marks, localSeq));
       },

@@ -4,7 +4,7 @@
  * never took place.
  */
 import { type Born, birthOf, birthsSince } from '../apply/births.ts';
-import { originById } from '../apply/ledger.ts';
+import { replicaOf } from '../apply/ledger.ts';
 import type { Session } from '../replica/session.ts';
 import { isAutoincrement, isNumbered, type Table } from '../schema/table.ts';
 import { Birth, type Cells, type Change, type Form, numberIn, transactionId } from '../seal/transaction.ts';
@@ -81,7 +81,7 @@ function mayBeForgotten(db: Connection, table: Table, born: Born | undefined, ba
 
 /** The id of the transaction that a birth in the conflict names. */
 export function inserterOf(db: Connection, { origin }: ConflictRow, { localSeq }: Birth): string {
-  return transactionId(originById(db, origin)?.replica ?? '', localSeq);
+  return transactionId(replicaOf(db, origin), localSeq);
 }
 
 /** Replaces each cell that names a numbered row, as `map` says. The key of an insert names none yet. */
@@ -111,10 +111,6 @@ export function changesOf({ db, names }: Session, conflict: ConflictRow): LostCh
   });
 }
 
-export function hasRow({ writer }: Session, table: Table, number: bigint): boolean {
-  return writer.rows(table).has(table.key, table.keyCollations, [number]);
-}
-
 /** Makes the open conflicts name their rows by the numbers that those have now, and voids the others. */
 export function restateConflicts(session: Session): void {
   const { db, names } = session;
@@ -129,7 +125,7 @@ export function restateConflicts(session: Session): void {
             : meantBy(session, conflict, root, cell);
         if (!meant) return undefined;
         const { number, row } = meant;
-        const stands = row === 'same' && hasRow(session, root, number);
+        const stands = row === 'same' && session.writer.rows(root).hasNumber(number);
         isRestated ||= !stands || cell instanceof Birth;
         const birth = new Birth(row === 'same' ? VACANT : GONE, number, form);
         return stands ? birth.valueFor(number) : birth;

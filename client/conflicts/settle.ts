@@ -99,7 +99,7 @@ class Redo {
       const written = after?.[table.key[0]] as bigint;
       const rows = session.writer.rows(table);
       let number = written;
-      if (next.has(table) || rows.has(table.key, table.keyCollations, [written])) {
+      if (next.has(table) || rows.hasNumber(written)) {
         const others = () =>
           changes.flatMap((other) =>
             other.table === table && !other.before ? (numberIn(other.after?.[table.key[0]]) ?? []) : [],

@@ -117,11 +117,15 @@ export function isDoubted(db: Connection, { loser, table, before, after }: Loss)
   return db.get('SELECT 1 FROM _tidemark_history WHERE mark = ?', [mark]) !== undefined;
 }
 
+export function lostChangeOf({ table, loser, before, after, kept }: Loss): LostChange {
+  return { table, clock: loser.clock, before, after, kept, assigned: false, own: false };
+}
+
 export function addLosses(db: Connection, { id, seq, basis, layout }: Place, losses: Loss[]): void {
   // An id goes by the change, so that a replica that lacks some of the tables gives the same ids.
   const counts: number[] = [];
   losses.forEach((loss) => {
-    const { kind, index, loser, winnerOrigin, table, before, after, kept } = loss;
+    const { kind, index, loser, winnerOrigin, before } = loss;
     // Nobody wrote what a migration tool did, so nobody misses it.
     if (kind !== 'no-place' && isBackfill(loser.clock) && !isDoubted(db, loss)) return;
     counts[index] = (counts[index] ?? 0) + 1;
@@ -136,7 +140,7 @@ export function addLosses(db: Connection, { id, seq, basis, layout }: Place, los
       // An edit that found no row names rows as its author saw them. The other losers name those that were there.
       basis: kind === 'row-deleted' && before ? basis : seq,
     };
-    addConflict(db, row, [{ table, clock: loser.clock, before, after, kept, assigned: false, own: false }], layout);
+    addConflict(db, row, [lostChangeOf(loss)], layout);
   });
 }
 

@@ -1,13 +1,13 @@
 import type { Rows } from '../apply/rows.ts';
 import type { Session } from '../replica/session.ts';
 import type { Definition } from '../schema/definition.ts';
-import { generationOf, readJournal } from '../schema/journal.ts';
-import { listObjects } from '../schema/objects.ts';
+import { generationOf } from '../schema/journal.ts';
 import { isLoose, type Table } from '../schema/table.ts';
 import { hasPlace } from '../seal/place.ts';
-import { Birth, type Cells, type Change } from '../seal/transaction.ts';
+import { type Cells, type Change, withoutBirths } from '../seal/transaction.ts';
 import type { Run } from './backfill.ts';
 import { looksDrawn } from './drawn-keys.ts';
+import { generationIn } from './record.ts';
 
 /**
  * A table of this file into which a migration to `next` inserts a fixed key or a unique value. If the file took that row
@@ -15,8 +15,7 @@ import { looksDrawn } from './drawn-keys.ts';
  */
 export function findCollidingSeed({ db, definition, writer }: Session, next: Definition, run: Run): Table | undefined {
   // A tool that ran outside `migrate` and changed only data shows in the file's journal alone.
-  const journals = [definition.journal, readJournal(db, listObjects(db), definition.settings)];
-  if (journals.some((journal) => generationOf(journal) >= generationOf(next.journal))) return undefined;
+  if (Math.max(generationOf(definition.journal), generationIn(db)) >= generationOf(next.journal)) return undefined;
   for (const { changes } of run.parts()) {
     const seed = changes.find(
       (change) => !change.before && hasPlace(change) && collides(change) && !isHeld(writer.rows(change.table), change),
@@ -41,7 +40,7 @@ function collides(change: Change): boolean {
 
 /** A longer run repeats the seeds of the migrations that this file has run. Its tool is past those. */
 function isHeld(rows: Rows, change: Change): boolean {
-  const row = (change.after as Cells).map((cell) => (cell instanceof Birth ? cell.valueFor(cell.number) : cell));
+  const row = withoutBirths(change.after as Cells);
   if (!change.assigned && !isLoose(change.table, row) && rows.read(row)) return true;
   return change.table.uniques.some(({ primary, terms, where }) => {
     const [columns, collations] = [terms.map(({ column }) => column), terms.map(({ collation }) => collation)];

@@ -3,7 +3,14 @@
  * name, and equal rows share one. The row's own history says neither what became of it nor who made which copy. A row
  * under a random key gets another name too, when a second run inserts it.
  */
-import { type CellWrite, cellsOf, type History, type RowHistory, type Stamp } from '../apply/history.ts';
+import {
+  type CellWrite,
+  cellsOf,
+  HISTORY_OF_MARK,
+  type History,
+  type RowHistory,
+  type Stamp,
+} from '../apply/history.ts';
 import type { Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { identity } from '../sqlite/value.ts';
@@ -97,13 +104,13 @@ export class Descent {
 
 /** Gives rows their history under the names that they have with other columns or keys. Of several that become one, the latest counts. */
 export function carryHistory(db: Connection, names: Map<string, string>): void {
-  const read = `SELECT seq, origin, otherSeq, bornSeq, bornOrigin, bornClock, birth, diedSeq, cells
-    FROM _tidemark_history WHERE mark = ?`;
   const write = `INSERT OR REPLACE INTO _tidemark_history SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?
     WHERE ? > coalesce((SELECT seq FROM _tidemark_history WHERE mark = ?), -1)`;
   for (const kind of ['', COPIES, SEED, COUNTED]) {
     // One row's new name can be another's old one, so all are read before any is written.
-    const entries = [...names.keys()].sort().map((was) => [kind + names.get(was), db.row(read, [kind + was])] as const);
+    const entries = [...names.keys()]
+      .sort()
+      .map((was) => [kind + names.get(was), db.row(HISTORY_OF_MARK, [kind + was])] as const);
     for (const now of names.values())
       if (names.has(now)) db.run('DELETE FROM _tidemark_history WHERE mark = ?', [kind + now]);
     for (const [mark, entry] of entries) if (entry) db.run(write, [mark, ...entry, entry[0], mark]);

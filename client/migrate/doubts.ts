@@ -3,7 +3,7 @@
  * tool's. Letting them all stand would do the tool's work twice. So those that the store lacks become one conflict.
  */
 import type { Loss } from '../apply/plan.ts';
-import { addToGroup, isDoubted, type LostChange, type Place } from '../conflicts/table.ts';
+import { addToGroup, isDoubted, type LostChange, lostChangeOf, type Place } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, numberName, type Table } from '../schema/table.ts';
 import { hasPlace, withStray } from '../seal/place.ts';
@@ -43,16 +43,7 @@ export function gatherDoubted(
   const { doubted = [], others = [] } = Object.groupBy(losses, (loss) =>
     loss.kind !== 'no-place' && isDoubted(db, loss) ? 'doubted' : 'others',
   );
-  const lost = doubted.map(({ table, loser: { clock }, before, after, kept }) => ({
-    table,
-    clock,
-    before,
-    after,
-    kept,
-    assigned: false,
-    own: false,
-  }));
-  addUnaccounted(db, place, replica, transaction, lost);
+  addUnaccounted(db, place, replica, transaction, doubted.map(lostChangeOf));
   return others;
 }
 

@@ -9,7 +9,7 @@ import { type Definition, define, inUse, underSettings } from '../schema/definit
 import { generationOf } from '../schema/journal.ts';
 import { beyond, type Settings, withSettings } from '../schema/settings.ts';
 import { isAdditive, shapeOf } from '../schema/shape.ts';
-import { NO_ROWS } from './migration.ts';
+import { endsOf, NO_ROWS } from './migration.ts';
 import { neverRenamed } from './renames.ts';
 
 /** The settings that a file has heard of from the store, for tables and columns that it has yet to add. */
@@ -37,7 +37,7 @@ export function shareSettings(session: Session, store: Definition): void {
 
 /** Seals a migration that does nothing but bring settings. */
 export function announce(session: Session, from: Definition, to: Definition, brings: Settings): void {
-  const ends = { from: { ...from, lineage: [] }, to: { ...to, lineage: [] } };
+  const ends = endsOf(from, to);
   session.seal([
     { tag: 0, captures: [], migration: { ...ends, ...NO_ROWS, renames: [], ordinary: false, format: 3, brings } },
   ]);

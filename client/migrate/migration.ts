@@ -48,6 +48,11 @@ export interface Migration {
 /** For a migration that changes no table. */
 export const NO_ROWS = { replaced: [], seen: {}, doubted: {} };
 
+/** A migration carries its two schemas without their lineages. */
+export function endsOf(from: Definition, to: Definition): Pick<Migration, 'from' | 'to'> {
+  return { from: { ...from, lineage: [] }, to: { ...to, lineage: [] } };
+}
+
 export interface Verdict {
   definition: Definition;
   /** An additive migration lets replicas on the old schema go on. */

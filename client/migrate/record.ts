@@ -15,6 +15,7 @@ import { isAdditive, shapeOf } from '../schema/shape.ts';
 import { isPart } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { announce, heardOf } from './inherit.ts';
+import { endsOf } from './migration.ts';
 import { partsOf } from './parts.ts';
 import { findPatch, type PatchOptions } from './patch.ts';
 import { findRenames, renameSettings } from './renames.ts';
@@ -72,8 +73,7 @@ function record(recording: Recording): boolean {
     session.schema,
     options,
   );
-  const bare = (definition: Definition) => ({ ...definition, lineage: [] });
-  const common = { from: bare(from), to: bare(to), renames, ordinary, ...mapping };
+  const common = { ...endsOf(from, to), renames, ordinary, ...mapping };
   const bringing = isEmpty(brings) ? {} : { brings };
   for (const part of partsOf(tables, session.pendings, state.localSeq)) {
     const isBlank = part.captures.length === 0 && !isPart(part);

@@ -86,7 +86,7 @@ async function recover(engine: Engine, mirror: Mirror, copy: Mirror, { signal }:
   mirror.replica.write((stream) => {
     align(stream);
     for (const table of stream.schema.tables.filter(isNumbered)) {
-      const isGone = (to: bigint | null) => !stream.writer.rows(table).has(table.key, table.keyCollations, [to]);
+      const isGone = (to: bigint | null) => !stream.writer.rows(table).hasNumber(to);
       moves.add(table, new Map([...moves.of(table).values()].filter(isGone).map((to) => [to as bigint, null])));
     }
   });

@@ -5,9 +5,10 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { addChange, amountOf } from '../apply/counter.ts';
 import { childMark } from '../apply/footprint.ts';
+import { markOfChildren } from '../apply/foreign-keys.ts';
 import type { CellWrite } from '../apply/history.ts';
 import type { Captured } from '../capture/net.ts';
-import { judgeMigration, type Migration } from '../migrate/migration.ts';
+import { endsOf, judgeMigration, type Migration } from '../migrate/migration.ts';
 import { findPatch, type Succession, successionOf } from '../migrate/patch.ts';
 import type { Session } from '../replica/session.ts';
 import { type Definition, type Rename, renamed } from '../schema/definition.ts';
@@ -107,8 +108,7 @@ export class LostMigration {
       return patch;
     });
     this.changes = this.#withoutOrphans(changes);
-    const bare = (definition: Definition) => ({ ...definition, lineage: [] });
-    this.migration = { from: bare(from), to: bare(to), renames, ordinary: false, replaced, seen, doubted: {} };
+    this.migration = { ...endsOf(from, to), renames, ordinary: false, replaced, seen, doubted: {} };
   }
 
   /** For a keyless table that is replaced, returns the names of the rows that the file's take the place of. */
@@ -165,8 +165,7 @@ export class LostMigration {
   }
 
   #noteGone(table: Table, row: Row): void {
-    for (const reference of table.referencedBy)
-      this.#gone.add(childMark({ ...reference, childColumns: reference.parentColumns }, row));
+    for (const reference of table.referencedBy) this.#gone.add(markOfChildren(reference, row));
   }
 
   /** Nothing judges this migration's foreign keys, so an insert whose parent is gone is left to the recovery. */

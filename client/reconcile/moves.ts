@@ -147,7 +147,7 @@ export class Moves {
   #tell({ db, writer, state, nowMs }: Session, table: Table): void {
     const sql = 'SELECT localSeq, written FROM _tidemark_renumbering WHERE tableName = ? AND new = ? ORDER BY id DESC';
     const moves = [...this.of(table)]
-      .filter(([from, to]) => to !== null && writer.rows(table).has(table.key, table.keyCollations, [from]))
+      .filter(([from, to]) => to !== null && writer.rows(table).hasNumber(from))
       // A row that has moved before keeps its identity, so that its first number still leads to it.
       .map(([from, to]) => ({
         from,

@@ -5,7 +5,7 @@
 import { addChange } from '../apply/counter.ts';
 import { Footprint } from '../apply/footprint.ts';
 import type { Stamp } from '../apply/history.ts';
-import { admit, findOrigin, type Origin, originById } from '../apply/ledger.ts';
+import { admit, findOrigin, type Origin, replicaOf } from '../apply/ledger.ts';
 import { record, SETTLED_ALREADY } from '../apply/merge.ts';
 import type { Pending } from '../apply/pending.ts';
 import type { Loss, Step } from '../apply/plan.ts';
@@ -108,7 +108,7 @@ function recordWrites(
 
 /** What gave way when the transaction was last replayed: its own changes, or the writes that had arrived under it. */
 function lossesOf({ db, rebase }: Session, { changes }: Transaction, steps: Step[], arrival: Arrival): Loss[] {
-  const author = { ...arrival, replicaOf: (origin: number) => originById(db, origin)?.replica ?? '' };
+  const author = { ...arrival, replicaOf: (origin: number) => replicaOf(db, origin) };
   const byIndex = new Map(steps.map((step) => [step.index, step]));
   return changes.flatMap((change, index) => {
     const { table } = change;

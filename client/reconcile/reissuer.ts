@@ -11,7 +11,7 @@ import { Plan, type Setting, type Step } from '../apply/plan.ts';
 import { Refusal } from '../apply/refusal.ts';
 import { addRenumbering } from '../apply/renumberings.ts';
 import type { Captured, Effect } from '../capture/net.ts';
-import { GONE, hasRow, mapNumbers, type Standpoint, tookNumber, VACANT } from '../conflicts/numbers.ts';
+import { GONE, mapNumbers, type Standpoint, tookNumber, VACANT } from '../conflicts/numbers.ts';
 import { isKnownConflict, openConflict } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, numberName, type Table } from '../schema/table.ts';
@@ -175,13 +175,13 @@ export class Reissuer {
       // A number that no row has could go to another in this very segment.
       if (!(cell instanceof Birth)) {
         if (this.#taken.has(numberName(root, cell))) return new Birth(GONE, cell, form);
-        return hasRow(this.#session, root, cell) ? undefined : new Birth(VACANT, cell, form);
+        return this.#session.writer.rows(root).hasNumber(cell) ? undefined : new Birth(VACANT, cell, form);
       }
       if (cell.localSeq === GONE) return cell;
       const born = this.#births.get(`${cell.localSeq}/${numberName(root, cell.number)}`);
       if (born) return new Birth(born.localSeq, born.number, form);
       const number = this.numberOf(root, cell);
-      if (number !== undefined && hasRow(this.#session, root, number)) return cell.valueFor(number);
+      if (number !== undefined && this.#session.writer.rows(root).hasNumber(number)) return cell.valueFor(number);
       return new Birth(
         this.#asides.get(cell.localSeq) ?? (cell.localSeq === own ? localSeq : VACANT),
         cell.number,
@@ -232,7 +232,7 @@ export class Reissuer {
         number === null ||
         this.#taken.has(numberName(root, number)) ||
         (cell instanceof Birth
-          ? !hasRow(this.#session, root, number)
+          ? !this.#session.writer.rows(root).hasNumber(number)
           : tookNumber(birthOf(this.#session.db, root, cell), standpoint));
       return isGone ? new Birth(GONE, number ?? (cell as Birth).number, form) : undefined;
     });

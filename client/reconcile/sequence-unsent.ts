@@ -55,7 +55,7 @@ function receiveUpto(session: Session, uptoSegment: number): void {
   for (const { replicaSeq } of listOutbox(db))
     if (replicaSeq > echoedUpto && replicaSeq <= uptoSegment) receiveUnsent(session, outbox, replicaSeq);
   state.localSeq = ([...pendings.values()][0]?.localSeq ?? state.localSeq + 1) - 1;
-  rebase.rewindAll();
+  rebase.unsequenced.rewindAll();
   for (const pending of [...pendings.values()]) pendings.remove(pending);
   outbox.removeUpto(Infinity);
 }

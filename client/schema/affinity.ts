@@ -1,7 +1,7 @@
 /** SQLite converts a value to its column's affinity as it stores it. CAST goes further: it makes 0 of any text. */
 import type { Connection } from '../sqlite/connection.ts';
 import type { Row } from '../sqlite/value.ts';
-import type { Table } from './table.ts';
+import { steadyDefault, type Table } from './table.ts';
 
 const AFFINITIES = { integer: /int/i, text: /char|clob|text/i, blob: /blob|^$/i, real: /real|floa|doub/i };
 
@@ -22,10 +22,7 @@ export function withAffinity(value: string, type: string): string {
 
 /** The row that the table holds after an insert of this one. A default that would differ between replicas is NULL. */
 export function asStored(db: Connection, { columns }: Table, row: Row): Row {
-  const given = columns.map(
-    ({ defaultSql, volatile }, i) =>
-      `${row[i] === undefined ? ((volatile ? null : defaultSql) ?? 'NULL') : '?'} AS c${i}`,
-  );
+  const given = columns.map((column, i) => `${row[i] === undefined ? steadyDefault(column) : '?'} AS c${i}`);
   return db.row(
     `SELECT ${columns.map(({ type }, i) => withAffinity(`c${i}`, type))} FROM (SELECT ${given})`,
     row.filter((value) => value !== undefined),

@@ -81,6 +81,11 @@ export function isNumbered(table: Table): boolean {
   return table.integerKey && table.columns[table.key[0]].numbers === table;
 }
 
+/** SQL for the column's default, or NULL if that would differ between replicas. */
+export function steadyDefault({ defaultSql, volatile }: Column): string {
+  return (volatile ? null : defaultSql) ?? 'NULL';
+}
+
 /** True if SQLite never uses a number of this table again. */
 export function isAutoincrement({ sql, integerKey }: Table): boolean {
   return integerKey && tokenize(sql).some(({ text }) => text === 'autoincrement');
