@@ -19,12 +19,12 @@ import { alignNumbers } from './align-numbers.ts';
 import type { Blanks } from './blanks.ts';
 import { LostMigration, relate, renamesTo } from './lost-migration.ts';
 import { type Mirror, withMirror } from './mirror.ts';
-import { Moves, sentRows } from './moves.ts';
+import { Moves, type SentRow, sentRows } from './moves.ts';
 import { linkIn, reachOf } from './reach.ts';
 import { settleOn } from './reconcile.ts';
 import { recordOffline } from './record-offline.ts';
 import { Reissuer } from './reissuer.ts';
-
+import { Repeats } from './repeats.ts';
 import { sealRecovery } from './send-recovery.ts';
 import { migrationsOf, sequenceUnsent } from './sequence-unsent.ts';
 import { Twin } from './twin.ts';
@@ -62,7 +62,7 @@ async function recover(engine: Engine, mirror: Mirror, copy: Mirror, { signal }:
     uptoSegment: lastOwnSegment(session, mirror),
     migrations: migrationsOf(session),
     delivered: deliveredCounts(session, mirror),
-    rows: [...session.pendings.values()].flatMap((pending) => sentRows(session, pending)),
+    rows: unsequencedRows(session),
   }));
   const blanks = sequenceUnsent(copy, uptoSegment);
   copy.replica.write((session) => adoptVerdicts(session, mirror, delivered));
@@ -97,6 +97,14 @@ async function recover(engine: Engine, mirror: Mirror, copy: Mirror, { signal }:
   const compacted = uptoSegment < Infinity ? head : undefined;
   await settleOn(engine, mirror, { replica, twin, compacted, recovered }, { signal });
   return true;
+}
+
+function unsequencedRows(session: Session): SentRow[] {
+  const { pendings } = session;
+  const repeats = new Repeats(session);
+  return [...pendings.values()].flatMap((pending) =>
+    sentRows(session, pending, repeats.firstRows(pendings.transactionOf(pending).transaction)),
+  );
 }
 
 /** If a copy of the file has taken the replica's chain another way, the last segment of the outbox that the stream knows. */

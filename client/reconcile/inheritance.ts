@@ -18,6 +18,7 @@ import { foldCase } from '../sqlite/value.ts';
 import type { Mirror } from './mirror.ts';
 import { Moves, type SentRow, sentRows } from './moves.ts';
 import { type Earlier, type Keepsake, Reissuer } from './reissuer.ts';
+import { Repeats } from './repeats.ts';
 import { MAY_BE_REUSED, referringToReused } from './reused.ts';
 import { remainder, type Twin, writtenAs } from './twin.ts';
 
@@ -93,7 +94,9 @@ export class Inheritance {
     )) {
       this.#numbers.set(`${localSeq}/${schema.byId.get(Number(tableId))?.name}/${number}`, final as bigint);
     }
+    this.moves = evidence.recovered?.moves ?? new Moves();
     const sent: SentRow[] = [];
+    const repeats = mirror.replica.write((stream) => new Repeats(stream));
     for (const pending of pendings.values()) {
       const { localSeq, replicaSeq, part } = pending;
       const { recovered } = evidence;
@@ -101,6 +104,9 @@ export class Inheritance {
       if (isSent && part?.numbers === false) continue;
       const { transaction, basis } = pendings.transactionOf(pending);
       const steps = pendings.stepsOf(pending);
+      const [twin] = evidence.twin.sentOf(transaction);
+      const firsts = isSent || twin ? repeats.firstRows(transaction, twin) : [];
+      if (pending.state === 'aside' && firsts.length > 0) this.moves.addDisplaced(pending, firsts);
       if (isSent) {
         for (const { table, written, number } of numberedIn(transaction, steps)) {
           const name = `${transaction.localSeq}/${table.name}/${written}`;
@@ -108,16 +114,19 @@ export class Inheritance {
           // The record of its number may have been pruned since.
           else if (basis < mirror.member.horizon) this.#numbers.set(name, null);
         }
-        if (!recovered) for (const row of sentRows(session, pending, basis < mirror.member.horizon)) sent.push(row);
+        if (!recovered)
+          for (const row of sentRows(session, pending, firsts, basis < mirror.member.horizon)) sent.push(row);
         continue;
       }
-      const [twin] = evidence.twin.sentOf(transaction);
-      for (const row of sentRows(session, pending)) {
+      for (const row of sentRows(session, pending, firsts)) {
         this.unsentRows.add(numberName(row.table, row.number));
         if (twin)
           sent.push({ ...row, localSeq: twin.localSeq, written: writtenAs(transaction, twin, row.table, row.written) });
       }
-      const keepsakes = new Map<number, Keepsake>();
+      // One that is set aside for now has its rows off the tables.
+      const keepsakes = new Map<number, Keepsake>(
+        pending.locals?.entries().map(([index, locals]) => [index, { locals }]),
+      );
       for (const { table, before, after, index } of steps) {
         if (before || !after || table.key.length === 0) continue;
         const rows = writer.rows(table);
@@ -147,7 +156,6 @@ export class Inheritance {
       mirror,
       forgotten.map(({ transaction }) => transaction),
     );
-    this.moves = evidence.recovered?.moves ?? new Moves();
     for (const name of this.moves.addLanded(mirror, state.replica, sent, session)) this.unsentRows.delete(name);
   }
 

@@ -3,6 +3,7 @@ import { History } from '../apply/history.ts';
 import { findOrigin } from '../apply/ledger.ts';
 import { numberedIn } from '../apply/merge.ts';
 import type { Pending } from '../apply/pending.ts';
+import type { Step } from '../apply/plan.ts';
 import { addRenumbering } from '../apply/renumberings.ts';
 import { effectOf } from '../capture/net.ts';
 import type { Session } from '../replica/session.ts';
@@ -22,13 +23,17 @@ export interface SentRow {
   clock: number;
   /** Its values as inserted, if the stream may have forgotten where it went. */
   inserted?: Row;
+  /** The number of the row that an heir has made of the same insert. */
+  first?: bigint;
 }
 
-export function sentRows({ pendings }: Session, pending: Pending, forgotten = false): SentRow[] {
+/** `firsts` are the transaction's inserts as an heir has sent them. */
+export function sentRows({ pendings }: Session, pending: Pending, firsts: Step[], forgotten = false): SentRow[] {
   const { transaction } = pendings.transactionOf(pending);
   const { localSeq } = transaction;
   const steps = pendings.stepsOf(pending);
   const rows = new Map(forgotten ? steps.map(({ index, after }) => [index, after as Row]) : []);
+  const firstNumbers = new Map(numberedIn(transaction, firsts).map(({ index, number }) => [index, number]));
   return numberedIn(transaction, steps).map(({ table, number, written, index }) => ({
     table,
     number,
@@ -36,6 +41,7 @@ export function sentRows({ pendings }: Session, pending: Pending, forgotten = fa
     written,
     clock: transaction.changes[index].clock,
     inserted: rows.get(index),
+    first: firstNumbers.get(index),
   }));
 }
 
@@ -43,6 +49,13 @@ export function sentRows({ pendings }: Session, pending: Pending, forgotten = fa
 export class Moves {
   /** By a table's folded name and a row's number in the file. Null for a row that the stream lacks. */
   readonly #tables = new Map<string, Map<bigint, bigint | null>>();
+
+  readonly #displaced: { pending: Pending; firsts: Step[] }[] = [];
+
+  /** Takes in a transaction that is off the tables, because the rows that an heir has made of it were in its way. */
+  addDisplaced(pending: Pending, firsts: Step[]): void {
+    this.#displaced.push({ pending, firsts });
+  }
 
   /** Takes in moves that follow the earlier ones. */
   add(table: Table, later: Map<bigint, bigint | null>): void {
@@ -72,6 +85,7 @@ export class Moves {
         const final = history.finalNumber(origin, localSeq, table, written)?.number ?? written;
         const born = birthOf(db, table, final);
         if (born?.birth === localSeq && born.bornOrigin === origin) landed.set(number, final);
+        else if (row.first !== undefined) landed.set(number, row.first);
         else if (row.inserted) missing.push(row);
       }
       // The record of where a row went is pruned, but its birth still has the clock of its insert.
@@ -142,6 +156,8 @@ export class Moves {
     }
     for (const { table, to, locals } of moving)
       if (!to.some((cell) => cell instanceof Birth)) writer.writeLocals(table, to as Row, locals);
+    for (const { pending, firsts } of this.#displaced)
+      session.rebase.unsequenced.land(pending, session.pendings.transactionOf(pending).transaction, firsts);
   }
 
   #tell({ db, writer, state, nowMs }: Session, table: Table): void {

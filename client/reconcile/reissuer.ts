@@ -119,6 +119,11 @@ export class Reissuer {
       this.#taken.add(numberName(table, number));
       const revived = transaction.revives.find(([other]) => other === index);
       revives.push([positions.get(index) as number, revived?.[1] ?? localSeq, revived?.[2] ?? `${written}`]);
+      // Its earlier moves pass to its new birth, so that its first number still leads to it.
+      db.run(
+        'UPDATE _tidemark_renumbering SET localSeq = ?, written = ? WHERE localSeq = ? AND written = ? AND tableName = ?',
+        [next, number, localSeq, written, table.name],
+      );
       const from = keepsakes?.get(index)?.number ?? written;
       if (from !== number) addRenumbering(db, { table: table.name, from, to: number }, next, number, nowMs);
     }
