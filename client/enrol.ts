@@ -3,6 +3,7 @@ import { TidemarkError } from '../protocol/errors.ts';
 import { downloadPath, sweepScratch } from './checkpoint/scratch.ts';
 import { type Handover, type HandoverOptions, handOver } from './keys/handover.ts';
 import { decodeCode } from './keys/invite-code.ts';
+import { type MigrateOptions, migrate } from './migrate/migrate.ts';
 import { vetSchema } from './reconcile/align-schema.ts';
 import { CALLS_FOR_RESEED, changeDevice } from './reconcile/reseed.ts';
 import { type DetachOptions, detachFile } from './replica/detach.ts';
@@ -30,8 +31,13 @@ export interface DeviceOptions {
 export interface JoinOptions<H extends Handle = Handle> extends OpenOptions<H>, CallOptions, DeviceOptions {
   /** For a device with no lasting disk: it is retired when it closes or idles. */
   ephemeral?: boolean;
-  /** The application's migration tool. It runs as in `store.migrate`, once the file is a replica. */
+  /**
+   * The application's migration tool. It runs as in `store.migrate`, once the file is a replica. A file that joins again
+   * and is behind the store's schema runs it first.
+   */
   migrate?: () => unknown;
+  /** The options of `store.migrate`, for that tool. */
+  migrateOptions?: Omit<MigrateOptions, 'signal'>;
 }
 
 /** Gives a file the store's state. Resolves with true if that leaves nothing to sync. */
@@ -75,6 +81,23 @@ export function join<H extends Handle>(handle: H, code: string, options: JoinOpt
     // A file that cannot join is refused while the invite is still unused.
     const merges = !again && !(await whenFree(() => isBlank(db), options.signal));
     const vet = merges ? (guest: Member) => vetSchema(new Engine(environment, guest), options) : undefined;
+    const migrateOptions = { ...options.migrateOptions, signal: options.signal };
+    let tool = options.migrate;
+    // A file that has lost its keys cannot be opened, so it can migrate nowhere but here.
+    const refill: Fill = async (engine, fillOptions) => {
+      if (!tool) return rejoin(engine, fillOptions).catch(askForTool);
+      try {
+        return await rejoin(engine, fillOptions);
+      } catch (error) {
+        if (!isSchemaAhead(error)) throw error;
+      }
+      const run = tool;
+      tool = undefined;
+      return closingOnFailure(engine, async () => {
+        await migrate(engine, run, migrateOptions);
+        await refill(engine, fillOptions);
+      });
+    };
     const enrol = async (fill: Fill, held?: MemberRecord[]) => {
       const { member, manifest, settle } = await joinStore({
         ...options,
@@ -90,19 +113,34 @@ export function join<H extends Handle>(handle: H, code: string, options: JoinOpt
       return { engine, isCurrent };
     };
     // An owner's file that has lost its keys must still be able to reseed a relay that has lost the stream.
-    const { engine, isCurrent } = await enrol(again ? rejoin : fillReplica).catch((error) =>
+    const { engine, isCurrent } = await enrol(again ? refill : fillReplica).catch((error) =>
       again && CALLS_FOR_RESEED.includes(error?.kind) ? enrol(changeDevice, readMembers(db)) : Promise.reject(error),
     );
     const store = await whenFree(() => new Store(engine, { retires: engine.member.ephemeral }));
-    try {
-      if (options.migrate) await store.migrate(options.migrate, { signal: options.signal });
-    } catch (error) {
-      await whenFree(() => engine.framer.close());
-      throw error;
-    }
+    await closingOnFailure(engine, async () => tool && store.migrate(tool, migrateOptions));
     // The file is a replica now. If the relay fails here, the next sync goes on from where it is.
     if (!isCurrent || options.migrate) await store.sync(options).catch(engine.ignoreRefusal);
     return store;
+  });
+}
+
+/** A join that fails leaves nothing on the application's handle. */
+async function closingOnFailure(engine: Engine, work: () => Promise<unknown>): Promise<void> {
+  try {
+    await work();
+  } catch (error) {
+    await engine.environment.whenFree(() => engine.framer.close());
+    throw error;
+  }
+}
+
+const isSchemaAhead = (error: unknown): error is TidemarkError =>
+  error instanceof TidemarkError && error.kind === 'schema-ahead';
+
+function askForTool(error: unknown): never {
+  if (!isSchemaAhead(error)) throw error;
+  throw new TidemarkError(error.kind, error.message, {
+    hint: "Join again with the same code and the newer migrations: `tidemark join DB CODE -- COMMAND`, or join()'s `migrate`.",
   });
 }
 

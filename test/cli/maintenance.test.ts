@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs';
+import { rmSync, writeFileSync } from 'node:fs';
 import { DatabaseSync } from 'node:sqlite';
 import { expect, test } from 'vitest';
 import { run } from './cli.ts';
@@ -24,6 +24,22 @@ test('migrate runs a tool with no shell, and a write to the column that it drops
   expect(await b.json('migrate', ...tool(b, sql, 'noise'))).toEqual({ status: 0, body: { changed: true } });
   expect((await b.cli('sync')).status).toBe(0);
   expect((await b.cli('conflicts')).stdout).toMatch(/no-place.*update item, id = 1 +extra +'late' +\(no place\)/s);
+});
+
+test('a file that has lost its keys and missed a migration runs the tool as it joins again', async () => {
+  const { a, b } = await pair();
+  const sql = 'ALTER TABLE item DROP COLUMN extra';
+  await a.cli('migrate', ...tool(a, sql));
+  await a.cli('sync');
+  b.exec('UPDATE item SET qty = qty - 1');
+  rmSync(b.env.TIDEMARK_HOME, { recursive: true });
+  const { code } = (await a.json('invite')).body;
+  expect(await b.json('join', code)).toEqual(failure('schema-ahead'));
+  for (const wrong of [['true'], ['--local', 'cache']])
+    expect(await b.json('join', code, ...wrong)).toEqual(failure('usage', 2));
+  expect(await b.json('join', code, ...tool(b, sql))).toMatchObject({ status: 0, body: { unsent: 0, conflicts: 0 } });
+  await a.cli('sync');
+  expect(a.items()).toEqual([{ name: 'bolt', qty: 9 }]);
 });
 
 test('a tool that fails or is missing fails the command, and capture goes on', async () => {

@@ -7,6 +7,7 @@ import { withDatabase } from '../database.ts';
 import { withProgress } from '../progress.ts';
 import { credentialsOf, secretFrom, ticketOption } from '../secrets.ts';
 import { count } from '../text.ts';
+import { runTool } from '../tool.ts';
 import { describeSchema, settingsOf, withSettings } from './check.ts';
 import { watch } from './sync.ts';
 
@@ -64,21 +65,32 @@ function removeIfEmpty(db: DatabaseSync, path: string): void {
 }
 
 export function addJoin(program: Command, context: Context): void {
-  define(
+  const command = define(
     program,
-    'join <db> <code>',
+    'join <db> <code> [command...]',
     'make a database, new or existing, a replica; a code of - is read from standard input',
     'tidemark join app.db tmi_AV3k…',
     'ssh laptop tidemark invite app.db | tidemark join app.db -',
-  )
+    'tidemark join app.db tmi_AV3k… -- npx drizzle-kit migrate',
+  );
+  withSettings(command)
+    .usage('[options] <db> <code> [-- <command...>]')
     .option('--ephemeral', 'for a container: the device is retired when --watch ends, or after an idle day')
     .option('--watch', 'then stay connected, as `sync --watch` does')
     .addOption(deviceNameOption())
-    .action(async (path, given, { ephemeral, deviceName, ...flags }) => {
+    .action(async (path, given, tool, { ephemeral, deviceName, ...flags }) => {
+      // The rest of a code that has spaces in it must not be run.
+      if (tool.length > 0 && (!tool[0] || process.argv.at(-tool.length - 1) !== '--'))
+        command.error("too many arguments: quote the code, and put -- before a migration tool's command");
+      const settings = settingsOf(flags);
+      if (tool.length === 0 && Object.values(settings).some(Boolean))
+        command.error("--counter, --local and --reference need a migration tool's command, after --");
+      const migrateOptions = { ...settings, external: true };
+      const migrate = tool.length > 0 ? () => runTool(tool, context) : undefined;
       const code = await secretFrom(given, context);
       const isNew = !existsSync(path);
       await withDatabase(path, 'create', flags, async (db, { join }, opening) => {
-        const options = { ephemeral, deviceName, ...opening };
+        const options = { ephemeral, deviceName, migrate, migrateOptions, ...opening };
         const replica = await withProgress(context, (call) => join(db, code, { ...options, ...call })).catch(
           (error) => {
             if (isNew) removeIfEmpty(db, path);

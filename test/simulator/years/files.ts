@@ -50,7 +50,7 @@ const canInvite = async (world) => !world.isBroken && (await syncWell(world, wor
 async function loseKeys(world, device) {
   const isOwner = device === world.owner;
   if (isOwner && world.isBroken) world.count('owner loses its keys while the relay is broken');
-  else if (device.version < world.version || !(isOwner || (await canInvite(world)))) return;
+  else if (!(isOwner || (await canInvite(world)))) return;
   world.log(device, 'loses its keys, and joins again');
   world.count(device.position().unsent ? 'keys lost with unsent writes' : 'keys lost');
   device.options.keys += `-${world.token()}`;

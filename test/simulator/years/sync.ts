@@ -29,6 +29,13 @@ export async function joinStore(world, device, prepare = () => {}) {
   Object.assign(device, { skewMs: 0, isLate: true, db: device.connect() });
   prepare();
   const code = device === world.owner ? world.recoveryCode : await world.owner.store.invite();
-  device.store = await join(device.db, code, device.options);
+  device.store = await join(device.db, code, device.options).catch((error) => {
+    const missed = world.schema.migrations.slice(device.version, world.version);
+    if (error.kind !== 'schema-ahead' || missed.every(({ kind }) => kind === 'additive')) throw error;
+    world.log(device, `migrates as it joins: ${missed.map(({ kind }) => kind).join(', ')}`);
+    world.count('migration by join');
+    const migrate = () => device.db.exec(`BEGIN; ${missed.map(({ sql }) => sql).join('; ')}; COMMIT`);
+    return join(device.db, code, { ...device.options, migrate });
+  });
   world.check(device);
 }
