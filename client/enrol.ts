@@ -61,7 +61,7 @@ function stored({ db, member, whenFree }: Environment, enrolled: Enrolled) {
 export const memberOf = (environment: Environment, enrolled: Enrolled): Promise<Member> =>
   stored(environment, enrolled).then(openStore);
 
-/** The recovery code of a file whose `create` was cut short. */
+/** The recovery code of a file whose `create` or `revoke` was cut short. */
 export const waitingHandover = (environment: Environment, enrolled: Enrolled): Promise<Handover | undefined> =>
   stored(environment, enrolled).then(findHandover);
 

@@ -12,7 +12,7 @@ export type { OpenOptions } from './replica/environment.ts';
 export type { SchemaReport, TableReport } from './schema/report.ts';
 export type { Settings } from './schema/settings.ts';
 export type { Handle } from './sqlite/handle.ts';
-export { ConflictError, type Events, type Status, type Store } from './store.ts';
+export { ConflictError, type Events, type RevokeOptions, type Status, type Store } from './store.ts';
 export type { DeviceInfo, InviteOptions, Revocation } from './stream/index.ts';
 export type { CallOptions, Progress } from './sync/link.ts';
 export type { Connection } from './sync/live.ts';

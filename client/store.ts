@@ -6,6 +6,7 @@ import { writeCheckpoint } from './checkpoint/upkeep.ts';
 import { type Conflict, present } from './conflicts/list.ts';
 import { dismiss, type Retried, type RetryOptions, retry } from './conflicts/settle.ts';
 import { setAsideWithTag } from './conflicts/table.ts';
+import { handOver } from './keys/handover.ts';
 import { type Migrated, type MigrateOptions, migrate } from './migrate/migrate.ts';
 import { type ReseedOptions, reseed } from './reconcile/reseed.ts';
 import { type VerifyOptions, type VerifyReport, verify } from './reconcile/verify.ts';
@@ -33,6 +34,11 @@ export interface Status extends FileStatus {
 
 export interface Events extends Announcements {
   status: [Connection];
+}
+
+export interface RevokeOptions extends Abortable {
+  /** Shows or saves a new recovery code. Until it has resolved once, each `revoke` gives the code again. */
+  onRecoveryCode?: (code: string, revocation: Revocation) => unknown;
 }
 
 /** What `confirm()` rejects with. */
@@ -212,10 +218,18 @@ export class Store extends EventEmitter<Events> {
   }
 
   /** Removes a device and rotates the store's key. */
-  async revoke(device: string, options: Abortable = {}): Promise<Revocation> {
+  async revoke(device: string, { onRecoveryCode, signal }: RevokeOptions = {}): Promise<Revocation> {
     this.#engine.requireOpen();
-    const revocation = await this.#engine.member.revoke(device, options);
+    const { member } = this.#engine;
+    const revocation = await member.revoke(device, { signal });
     await this.#engine.transact(() => {});
+    const { recoveryCode } = revocation;
+    if (recoveryCode) {
+      await handOver(
+        { recoveryCode, settle: () => member.settleRecoveryCode() },
+        { onRecoveryCode: onRecoveryCode && ((code) => onRecoveryCode(code, revocation)) },
+      );
+    }
     return revocation;
   }
 

@@ -39,6 +39,11 @@ export class Output {
     process.stdout.write(`${this.isJson ? toJson(value) : forPeople().map(render).join('\n')}\n`);
   }
 
+  /** False if a result could not be written, as to a pipe whose reader has gone. */
+  async flush(): Promise<boolean> {
+    return !(await new Promise((resolve) => process.stdout.write('', resolve)));
+  }
+
   note(text: string): void {
     if (!this.isJson) process.stderr.write(`${printable(text)}\n`);
   }

@@ -1,4 +1,4 @@
-// A new store's recovery code waits in the key folder until the application has had its chance to show or save it.
+// A new recovery code waits in the key folder until the application has had its chance to show or save it.
 // Erasing it any earlier would leave a moment at which a kill loses the code for good.
 
 export interface Handover {

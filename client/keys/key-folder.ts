@@ -119,6 +119,11 @@ export class KeyFolder {
     return rm(this.#attemptPath(intent), { force: true });
   }
 
+  /** It can run as the process exits, and does not fail: what it leaves is handed over once more. */
+  endAttemptNow(intent: string): void {
+    quietly(() => rmSync(this.#attemptPath(intent)));
+  }
+
   /**
    * Ends the attempts that made a store, whatever their intents. It is synchronous, so that it can run as the process
    * exits, and does not fail: what it leaves is found, and ended, by the next `create`.

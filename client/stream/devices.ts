@@ -41,7 +41,7 @@ export interface Revocation {
   /** The epoch of the new key. */
   readonly epoch: number;
   readonly cancelledInvites: number;
-  /** Set if the revocation cancelled the store's last recovery code: this one takes its place. */
+  /** Set if this revocation, or one that was interrupted, cancelled the store's last recovery code: this one takes its place. */
   readonly recoveryCode?: string;
 }
 
@@ -98,7 +98,6 @@ export async function revokeFields(actor: Actor, device: string, witness?: Roste
 
 export async function revoke(actor: Actor, device: string, options: Abortable): Promise<Revocation> {
   const { roster } = actor.membership;
-  const openInvites = () => [...roster.invites.values()].filter(({ status }) => status === 'open');
   const isRevoked = () => roster.revoked.has(device);
   await refresh(actor, options);
   // A device that joined in the part of the stream that a reseed lost is not listed, and still has the key.
@@ -106,7 +105,7 @@ export async function revoke(actor: Actor, device: string, options: Abortable): 
     const hint = 'List the ids with `tidemark devices`.';
     throw new TidemarkError('not-found', `The store has no device ${device}.`, { hint });
   }
-  const before = openInvites();
+  const before = [...roster.invites.values()].filter(({ status }) => status === 'open');
   // Running it again after a lost answer succeeds.
   if (!isRevoked()) {
     await appendEntry(actor, () => revokeFields(actor, device), options);
@@ -114,9 +113,7 @@ export async function revoke(actor: Actor, device: string, options: Abortable): 
   }
   if (!isRevoked()) throw new TidemarkError('membership', 'The relay accepted the revocation, but withholds it.');
   const cancelledInvites = before.filter(({ status }) => status === 'cancelled').length;
-  const revocation = { device, epoch: roster.epoch, cancelledInvites };
-  if (openInvites().some(({ recovery }) => recovery)) return revocation;
-  return { ...revocation, recoveryCode: await invite(actor, { recovery: true, signal: options.signal }) };
+  return { device, epoch: roster.epoch, cancelledInvites };
 }
 
 /** With `null`, the device retires itself. */

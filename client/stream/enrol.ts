@@ -2,8 +2,7 @@
 //
 // A ticket and an invite are good once, so a process that is killed after the relay took one must come back as the same
 // device. The device's secret is therefore on disk, as an attempt, before anything is sent. It ends when a database has
-// recorded the membership. The secret of a new store's recovery code is an attempt too, so that every run gives the same
-// code: one that nobody has seen would count as the store's, and keep a revocation from making another.
+// recorded the membership.
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
 import { resolve } from 'node:path';
@@ -29,6 +28,7 @@ import { requireManifest } from './checkpoint.ts';
 import { holderFields, invite } from './devices.ts';
 import { Member } from './member.ts';
 import { type MemberRecord, Membership } from './membership.ts';
+import { inviteStatus, recoveryIntent, replacementIntent } from './recovery-code.ts';
 import { joinWithoutRelay } from './reseed.ts';
 
 export interface MemberOptions extends EndpointOptions {
@@ -88,8 +88,6 @@ export interface Creation extends Handover {
 }
 
 const isKind = (error: unknown, ...kinds: ErrorKind[]) => error instanceof TidemarkError && kinds.includes(error.kind);
-
-const recoveryIntent = (storeId: string, deviceId: string) => JSON.stringify(['recovery', storeId, deviceId]);
 
 async function actorOf(
   secret: string,
@@ -161,22 +159,30 @@ export async function createStore(options: CreateStoreOptions): Promise<Creation
   return { member: new Member(actor, folder), settle, recoveryCode, cursor: advance(START, genesisHash) };
 }
 
-/** What `createStore` gave this device, if it was never settled and the code is still good. Needs no network. */
+/** What `createStore` or a revocation gave this device, if it was never settled and the code is good. Needs no network. */
 export async function findHandover(options: OpenStoreOptions): Promise<Handover | undefined> {
   const { storeId, deviceId, relay } = options;
   const folder = new KeyFolder(options.keys);
-  const { secret } = (await folder.attempt(recoveryIntent(storeId, deviceId))) ?? {};
-  if (!secret) return undefined;
-  const { genesisHash } = await folder.device(storeId, deviceId);
-  const membership = new Membership(storeId, genesisHash);
-  membership.foldRecords(options.membership, { trusted: true });
-  const { signer } = await identityFromSecret(fromHex(secret));
-  const settle = () => folder.endCreation(storeId);
-  if (membership.roster.invites.get(signer.id)?.status === 'cancelled') return void settle();
-  return {
-    recoveryCode: encodeCode({ secret, storeId, genesisHash, checkpointSeq: 0, reusable: true, relay }),
-    settle,
-  };
+  const replacement = replacementIntent(storeId, deviceId);
+  const candidates = [
+    { intent: recoveryIntent(storeId, deviceId), settle: () => folder.endCreation(storeId) },
+    { intent: replacement, settle: () => folder.endAttemptNow(replacement) },
+  ];
+  for (const { intent, settle } of candidates) {
+    const { secret } = (await folder.attempt(intent)) ?? {};
+    if (!secret) continue;
+    const { genesisHash } = await folder.device(storeId, deviceId);
+    const membership = new Membership(storeId, genesisHash);
+    membership.foldRecords(options.membership, { trusted: true });
+    const status = await inviteStatus(membership, secret);
+    if (status === 'cancelled') settle();
+    if (status !== 'open') continue;
+    return {
+      recoveryCode: encodeCode({ secret, storeId, genesisHash, checkpointSeq: 0, reusable: true, relay }),
+      settle,
+    };
+  }
+  return undefined;
 }
 
 /** Makes this a new device of the store that the code names. */

@@ -25,6 +25,7 @@ import {
 } from './devices.ts';
 import { freshActor } from './fresh.ts';
 import type { MemberRecord } from './membership.ts';
+import { replacementIntent, replaceRecoveryCode } from './recovery-code.ts';
 import { type ReseedOptions, reseed } from './reseed.ts';
 import { type Packed, type PackFields, pack, type Unpacked, unpack } from './segment.ts';
 import { Trail } from './trail.ts';
@@ -201,9 +202,16 @@ export class Member {
     return listDevices(this.#actor);
   }
 
-  /** Removes a device and rotates the store's key. */
-  revoke(device: string, options: Abortable = {}): Promise<Revocation> {
-    return revoke(this.#actor, device, options);
+  /** Removes a device and rotates the store's key. A new recovery code comes again until it is settled. */
+  async revoke(device: string, options: Abortable = {}): Promise<Revocation> {
+    const revocation = await revoke(this.#actor, device, options);
+    const recoveryCode = await replaceRecoveryCode(this.#actor, this.#folder, options);
+    return recoveryCode ? { ...revocation, recoveryCode } : revocation;
+  }
+
+  /** Erases the secret of the recovery code that a revocation has made. */
+  settleRecoveryCode(): void {
+    this.#folder.endAttemptNow(replacementIntent(this.storeId, this.deviceId));
   }
 
   /** Takes one of this device's replicas off the relay's list. An ephemeral device's go when the device does. */

@@ -42,6 +42,20 @@ test('an init whose output nobody reads prints the recovery code when it is run 
   expect(await a.json('init', '--relay', relay().url)).toEqual(failure('already-synced'));
 });
 
+test('so does a revoke that has cancelled the recovery code', async () => {
+  const [a, b, c] = [machine(), machine(), machine()];
+  a.exec(SCHEMA);
+  const { recoveryCode } = (await a.json('init', '--relay', relay().url)).body;
+  const { device } = (await b.json('join', recoveryCode)).body;
+  const unread = start(['revoke', a.file, device], a.env);
+  unread.stdout.destroy();
+  await once(unread, 'exit');
+  expect((await b.json('sync')).body.error.kind).toBe('revoked');
+  const { body } = await a.json('revoke', device);
+  expect((await c.cli('join', body.recoveryCode)).status).toBe(0);
+  expect(await a.json('revoke', device)).toEqual({ status: 0, body: { device, epoch: 2, cancelledInvites: 0 } });
+});
+
 test('a watcher takes and sends writes, and stops with an error when its device is revoked', async () => {
   const { a, b } = await pair('--device-name', 'server');
   const [first, second] = [a, b].map(({ file, env }) => follow(['sync', file, '--watch'], env));

@@ -99,3 +99,66 @@ test('a program that prints the code and exits at once leaves no secret waiting'
   expect(String(execFileSync(process.execPath, ['--input-type=module', '-e', program]))).toMatch(/^tmi_/);
   expect(pendingOf(peer)).toEqual([]);
 });
+
+/** An owner, and a device whose revocation cancels the only recovery code. `network.onPost` sees each answer. */
+async function withHeir() {
+  const peer = founder();
+  const network = { onPost: (send) => send() };
+  peer.options.fetch = (url, init) =>
+    init.method === 'POST' ? network.onPost(() => fetch(url, init)) : fetch(url, init);
+  await cluster.create(peer);
+  const { device } = (await joinBy(peer.store.recoveryCode)).store.status();
+  return { peer, device, network };
+}
+
+test.each([
+  ['the answer to the revocation', 1, true],
+  ['the new invite', 2, false],
+  ['the answer to the new invite', 2, true],
+])('a revoke that loses %s gives a good code when it is run again, and only then', async (_, failsAt, arrives) => {
+  const { peer, device, network } = await withHeir();
+  let posts = 0;
+  network.onPost = async (send) => {
+    if (++posts < failsAt) return send();
+    if (arrives) await send();
+    return offline();
+  };
+  await expect(peer.store.revoke(device)).rejects.toMatchObject({ kind: 'relay-down' });
+  network.onPost = (send) => send();
+  await peer.reopen();
+  const { recoveryCode } = await peer.store.revoke(device);
+  await converge([peer, await joinBy(recoveryCode)]);
+  expect(await peer.store.revoke(device)).not.toHaveProperty('recoveryCode');
+  expect(pendingOf(peer)).toEqual([]);
+});
+
+test('open hands over the code of a revoke whose application failed to keep it', async () => {
+  const { peer, device } = await withHeir();
+  const onRecoveryCode = () => Promise.reject(new Error('The window was closed.'));
+  await expect(peer.store.revoke(device, { onRecoveryCode })).rejects.toThrow('The window was closed.');
+  const given = [];
+  peer.options.onRecoveryCode = (code) => given.push(code);
+  await peer.reopen();
+  await peer.reopen();
+  expect([given.length, pendingOf(peer)]).toEqual([1, []]);
+  await converge([peer, await joinBy(given[0])]);
+});
+
+test('open hands over no code that the relay never got', async () => {
+  const { peer, device, network } = await withHeir();
+  let posts = 0;
+  network.onPost = (send) => (++posts === 1 ? send() : offline());
+  await expect(peer.store.revoke(device)).rejects.toMatchObject({ kind: 'relay-down' });
+  peer.options.onRecoveryCode = () => expect.unreachable();
+  await peer.reopen();
+  expect(pendingOf(peer)).toHaveLength(1);
+});
+
+test('a waiting code that a further revocation cancels gives way to a new one', async () => {
+  const { peer, device } = await withHeir();
+  const code = await peer.store
+    .revoke(device, { onRecoveryCode: (code) => Promise.reject({ code }) })
+    .catch((e) => e.code);
+  const { recoveryCode } = await peer.store.revoke((await joinBy(code)).store.status().device);
+  await converge([peer, await joinBy(recoveryCode)]);
+});

@@ -1,4 +1,6 @@
 import { type Command, Option } from 'commander';
+import { TidemarkError } from '../../../protocol/errors.ts';
+import type { Revocation } from '../../index.ts';
 import { parseDuration } from '../arguments.ts';
 import { type Context, define } from '../context.ts';
 import { withStore } from '../database.ts';
@@ -42,20 +44,26 @@ export function addDevices(program: Command, { out, signal }: Context): void {
   );
 }
 
+function describe({ device, cancelledInvites, recoveryCode }: Revocation): string[] {
+  return [
+    `Device ${device} is revoked, and the store has a new key.`,
+    ...(cancelledInvites > 0 ? [`That cancelled ${count(cancelledInvites, 'invite')}.`] : []),
+    ...(recoveryCode ? ['', 'The old recovery code no longer works. Keep this one secret:', '', recoveryCode] : []),
+  ];
+}
+
 export function addRevoke(program: Command, { out, signal }: Context): void {
   const description = "remove a device, and rotate the store's key";
   define(program, 'revoke <db> <device>', description, 'tidemark revoke app.db 5be1a09c44d7f238').action(
     (path, device, flags) =>
       withStore(path, flags, async (store) => {
-        const revocation = await store.revoke(device, { signal });
-        const { cancelledInvites, recoveryCode } = revocation;
-        out.result(revocation, () => [
-          `Device ${device} is revoked, and the store has a new key.`,
-          ...(cancelledInvites > 0 ? [`That cancelled ${count(cancelledInvites, 'invite')}.`] : []),
-          ...(recoveryCode
-            ? ['', 'The old recovery code no longer works. Keep this one secret:', '', recoveryCode]
-            : []),
-        ]);
+        const print = (revocation: Revocation) => out.result(revocation, () => describe(revocation));
+        const onRecoveryCode = async (_: string, revocation: Revocation) => {
+          print(revocation);
+          if (!(await out.flush())) throw new TidemarkError('aborted', 'The new recovery code could not be printed.');
+        };
+        const revocation = await store.revoke(device, { signal, onRecoveryCode });
+        if (!revocation.recoveryCode) print(revocation);
       }),
   );
 }

@@ -50,9 +50,8 @@ export function addInit(program: Command, context: Context): void {
           '',
           recoveryCode,
         ]);
-        // Output that was not written, as to a pipe whose reader has gone, leaves the code for the next run.
-        const failure = await new Promise((resolve) => process.stdout.write('', resolve));
-        if (!failure) handover.settle();
+        // Output that was not written leaves the code for the next run.
+        if (await context.out.flush()) handover.settle();
       });
     });
 }
