@@ -51,7 +51,8 @@ export function gatherDoubted(
 export function within(columns: ColumnSet, change: Change): Change[] {
   const { table, before, after } = change;
   const has = (i: number) => columns.has(table.name, table.columns[i].name);
-  if (!before || !after) return (table.key.length > 0 ? table.key : [0]).every(has) ? [change] : [];
+  if (!before || !after)
+    return (table.key.length > 0 ? table.key : [table.storeOrder?.[0] ?? 0]).every(has) ? [change] : [];
   const kept = after.map((cell, i) => (has(i) ? cell : undefined));
   return kept.some((cell) => cell !== undefined) ? [{ ...change, after: kept }] : [];
 }

@@ -4,6 +4,7 @@
  * takes effect and the others are void. A large one travels in parts, which all carry it, and arrives with the last.
  */
 import { TidemarkError } from '../../protocol/errors.ts';
+import { keptOrders } from '../schema/column-order.ts';
 import {
   assignIds,
   type Definition,
@@ -67,7 +68,9 @@ export interface Verdict {
 export function judgeMigration(current: Definition, migration: Migration, seq: number): Verdict | null {
   try {
     requireWhole(migration);
-    return (migration.brings || current.keepsSettings ? judgeInheriting : judge)(current, migration, seq);
+    const verdict = (migration.brings || current.keepsSettings ? judgeInheriting : judge)(current, migration, seq);
+    if (verdict) verdict.definition.orders = verdict.additive ? keptOrders(current, verdict.definition) : undefined;
+    return verdict;
   } catch (error) {
     throw new TidemarkError('segment', `The migration at ${seq} is malformed.`, { cause: error });
   }

@@ -6,6 +6,7 @@ import type { Mirror } from '../reconcile/mirror.ts';
 import type { Engine } from '../replica/engine.ts';
 import { stopCapture, uncaptured } from '../replica/install.ts';
 import { enrolledOf, isUnrecorded, readState, type State } from '../replica/state.ts';
+import { inOrderOf } from '../schema/column-order.ts';
 import type { Definition } from '../schema/definition.ts';
 import { listObjects } from '../schema/objects.ts';
 import { columnIndex } from '../schema/read-table.ts';
@@ -49,7 +50,7 @@ async function recordOutside(engine: Engine, options: CallOptions): Promise<bool
       if (!hasUnrecordedChange(engine, state)) return;
       addUnsent(engine, mirror);
       const { definition } = enrolledOf(db);
-      const schema = narrowed(mirror, definition);
+      const schema = inOrderOf(narrowed(mirror, definition), mirror.store);
       const recording = { db, state, open, earlier: mirror.db, schema };
       if (isInterruptedRun(db, state)) {
         // What the tool did must not count twice, and only the log can tell it from the writes that came after it.

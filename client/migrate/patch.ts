@@ -1,5 +1,6 @@
 import { type Captured, changes, type Effect, effectOf } from '../capture/net.ts';
 import { diff, type View, ViewReader, viewOf } from '../reconcile/diff.ts';
+import { readState } from '../replica/state.ts';
 import { affinityOf, withAffinity } from '../schema/affinity.ts';
 import { type Rename, renamed } from '../schema/definition.ts';
 import type { Schema } from '../schema/schema.ts';
@@ -145,7 +146,9 @@ export function findPatch(
     if (table) patch.replaced.push(table.name);
     if (old.key.length > 0) continue;
     const rows = new ViewReader(db, old, { ...viewOf('main', old), from: source() }).rows();
-    patch.seen[old.name] = Array.from(rows, (row) => rowName(old, row));
+    // An unsent migration before this one may give the store this file's order of columns.
+    const named = old.storeOrder && readState(db).schema === 'migrated' ? { ...old, storeOrder: undefined } : old;
+    patch.seen[old.name] = Array.from(rows, (row) => rowName(named, row));
   }
   // Every replica's tool makes the same rows in a new table, so their numbers count as supplied.
   for (const table of fresh) {

@@ -17,6 +17,7 @@ import { startCapture, stopCapture } from '../replica/install.ts';
 import type { Session } from '../replica/session.ts';
 import { updateEnrolled } from '../replica/state.ts';
 import { asStored } from '../schema/affinity.ts';
+import { asInStore, inOrderOf } from '../schema/column-order.ts';
 import { type Definition, keepsLocal, renamed } from '../schema/definition.ts';
 import { isOurs, listObjects } from '../schema/objects.ts';
 import { readSchema, type Schema } from '../schema/schema.ts';
@@ -57,7 +58,8 @@ export class Reshaper {
       stopCapture(db);
       if (verdict.additive) widen(db, definition);
       else this.#relax(session, verdict, migration, arrival);
-      adopt(db, { ...definition, objects: listObjects(db).filter((object) => !isOurs(object)) });
+      const objects = verdict.additive ? definition.objects : listObjects(db).filter((object) => !isOurs(object));
+      adopt(db, { ...definition, objects });
     });
   }
 
@@ -113,7 +115,9 @@ export class Reshaper {
     this.#unseen = new Set(touched.filter((touch) => touchedSince(touch, origin, basis)).map(({ mark }) => mark));
     setAsideAll(db, schema);
     for (const table of model.tables) db.exec(relaxed(table));
-    const successions = schema.tables.map((old) => {
+    // The store has its new definition already, and the history is still named by the one before.
+    const olds = inOrderOf(schema, session.definition).tables.map(asInStore);
+    const successions = olds.map((old) => {
       const succession = successionOf(old, model, renames);
       if (!format || old.key.length > 0 || succession.table?.key.length !== 0) return succession;
       // The changes to a table without a key are as its author could match the rows.

@@ -2,7 +2,7 @@ import { ViewReader, viewOf } from '../reconcile/diff.ts';
 import type { Session } from '../replica/session.ts';
 import type { Definition } from '../schema/definition.ts';
 import { shapeOf } from '../schema/shape.ts';
-import { isLoose, type Table } from '../schema/table.ts';
+import { isLoose, rowText, type Table } from '../schema/table.ts';
 import type { Cells, Change } from '../seal/transaction.ts';
 import { exactText, foldCase, type Row } from '../sqlite/value.ts';
 
@@ -16,7 +16,7 @@ interface Index {
 /** Sorts rows by number, or else by their values. A scan's order differs between replicas. */
 export function inStoreOrder(table: Table, rows: Row[]): Row[] {
   return rows
-    .map((row) => ({ row, order: table.integerKey ? (row[table.key[0]] as bigint) : exactText(row) }))
+    .map((row) => ({ row, order: table.integerKey ? (row[table.key[0]] as bigint) : rowText(table, row) }))
     .sort((a, b) => Number(a.order > b.order) - Number(a.order < b.order))
     .map(({ row }) => row);
 }

@@ -3,6 +3,7 @@ import { Pendings } from '../apply/pending.ts';
 import { Writer } from '../apply/writer.ts';
 import { LogReader } from '../capture/reader.ts';
 import { isMigrating } from '../migrate/lock.ts';
+import { inOrderOf } from '../schema/column-order.ts';
 import { Names } from '../schema/names.ts';
 import { NEW_TABLE, readSchema, type Schema } from '../schema/schema.ts';
 import { differences, shapeOf } from '../schema/shape.ts';
@@ -132,7 +133,7 @@ export class Replica {
     if (this.#layout?.version === version) return this.#layout;
     const enrolled = enrolledOf(db);
     const { definition, store } = enrolled;
-    const schema = readSchema(db, definition.settings, definition.members);
+    const schema = inOrderOf(readSchema(db, definition.settings, definition.members), store);
     this.#parts = undefined;
     this.#layout = {
       version,
@@ -156,7 +157,7 @@ export class Replica {
     const { writer } = layout;
     // Another process may have applied a migration, which changes the store's definition and not this file's schema.
     const { definition, store } = enrolledOf(db);
-    const names = new Names(schema, definition, store);
+    const names = new Names(inOrderOf(schema, store), definition, store);
     const outbox = new Outbox(db, names, this.#options.packer);
     const reader = new LogReader(db, schema.byId, (table, row) => writer.rows(table).read(row) !== undefined);
     this.#parts = { definition, store, names, writer, outbox, pendings: new Pendings(db, names, outbox), reader };

@@ -35,6 +35,8 @@ export interface Definition {
   keepsSettings?: boolean;
   /** The counters that some run of a migration took for plain columns, so that nobody knows how much it added. */
   miscounted?: string[];
+  /** The tables without a key whose rows are named by another order of columns than their statements have, in folded case. */
+  orders?: [table: string, columns: string[]][];
 }
 
 export function withLayout(definition: Omit<Definition, 'layout'>): Definition {

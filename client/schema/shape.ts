@@ -84,7 +84,7 @@ function isHarmless(definition: string): boolean {
   return fallback < 0 ? !all.includes('not') : hasConstantDefault(all.slice(fallback + 1).join(' '));
 }
 
-function hasKey({ columns, rules }: TableShape): boolean {
+export function hasKey({ columns, rules }: TableShape): boolean {
   return [...columns.values(), ...rules].some((text) => words(text).includes('primary'));
 }
 

@@ -52,6 +52,8 @@ export interface Table {
   sql: string;
   /** The columns that sync. */
   columns: Column[];
+  /** The positions of those columns in the store's order, if that is another. See column-order.ts. */
+  storeOrder?: number[];
   localColumns: string[];
   generatedColumns: string[];
   /** The primary key's columns; none if the table has no primary key. */
@@ -98,12 +100,15 @@ export function isLoose(table: Table, row: readonly unknown[]): boolean {
 
 const MAX_PLAIN_NAME = 120;
 
+/** All of a row's values as text, the same on every replica. */
+export function rowText({ storeOrder }: Table, row: Row): string {
+  return exactText(storeOrder?.filter((i) => i < row.length).map((i) => row[i]) ?? row);
+}
+
 /** Names a row within the store, the same on every replica. */
 export function rowName(table: Table, row: Row): string {
   const { key, keyCollations } = table;
-  if (isLoose(table, row)) {
-    return digest(table, exactText(row));
-  }
+  if (isLoose(table, row)) return digest(table, rowText(table, row));
   const text =
     key.length === 1
       ? identity(row[key[0]] as Value, keyCollations[0])
