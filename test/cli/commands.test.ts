@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { DatabaseSync } from 'node:sqlite';
 import { expect, test } from 'vitest';
 import { type Environment, follow, run, start } from './cli.ts';
 import { failure, SCHEMA, useMachines } from './machines.ts';
@@ -27,6 +28,24 @@ test('two machines sync, see a conflict with its exact values, and settle it', a
   expect(b.items()).toEqual([{ name: 'a\x1b', qty: 7 }]);
   expect((await b.cli('status')).stdout).toMatch(/Unsent +0 row changes\n.*Conflicts +0\n/s);
   expect(readdirSync(dirname(b.file))).toEqual(['app.db']);
+});
+
+test('a retry takes values, as an argument or from standard input, and refuses wrong ones', async () => {
+  const { a, b } = await pair();
+  a.exec("INSERT INTO item (name) VALUES ('nut')");
+  b.exec("BEGIN; UPDATE item SET qty = 9; INSERT INTO item (name, qty) VALUES ('nut', 1); COMMIT");
+  for (const { cli } of [a, b]) await cli('sync');
+  const [{ id }] = (await b.json('conflicts')).body;
+  const wrong = ['{', '[1]', '{"name": "x"}', '[null, {"nmae": "x"}]', '[null, {"extra": {"$blob": "0g"}}]'];
+  for (const json of wrong)
+    expect(await b.json('conflicts', '--retry', id, '--values', json)).toEqual(failure('usage', 2));
+  expect(await b.json('conflicts', '--values', '{}')).toEqual(failure('usage', 2));
+  const values = '[null, {"name": "washer", "qty": 9007199254740993, "extra": {"$blob": "00FF"}}]';
+  expect(await run(['conflicts', b.file, '--retry', id, '--values', '-'], b.env, values)).toMatchObject({ status: 0 });
+  for (const { cli } of [b, a]) await cli('sync');
+  using db = new DatabaseSync(a.file);
+  const rows = db.prepare("SELECT concat_ws(' ', name, qty, quote(extra)) AS row FROM item ORDER BY id").all();
+  expect(rows.map(({ row }) => row)).toEqual(['bolt 9 NULL', 'nut NULL', "washer 9007199254740993 X'00FF'"]);
 });
 
 test('an init whose output nobody reads prints the recovery code when it is run again, and only then', async () => {

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { parseDuration, parsePort, parseReference, parseSize } from '../../client/cli/arguments.ts';
-import { toJson } from '../../client/cli/json.ts';
+import { parseExactly, toJson, untagged } from '../../client/cli/json.ts';
 import { literal, moment, printable } from '../../client/cli/text.ts';
 
 test('JSON keeps 64-bit integers, infinities and blobs', () => {
@@ -11,6 +11,14 @@ test('JSON keeps 64-bit integers, infinities and blobs', () => {
     { $blob: '00ff' },
     { $blob: '' },
   ]);
+});
+
+test('what JSON keeps is read back', () => {
+  const values = [null, 1, 1.5, 1e300, '12345678901234567890', -(2n ** 63n), -Infinity, Uint8Array.of(0, 255)];
+  expect(toJson((parseExactly(toJson(values)) as unknown[]).map(untagged))).toBe(toJson(values));
+  expect([untagged({ $integer: '-5' }), untagged({ $real: 'Infinity' })]).toEqual([-5n, Infinity]);
+  for (const json of [{ $blob: 'f' }, { $integer: '' }, { $real: 'NaN' }, { $blob: '', other: 1 }])
+    expect(untagged(json)).toBe(json);
 });
 
 test('what can steer a terminal is escaped, in JSON too', () => {

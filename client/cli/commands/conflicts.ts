@@ -1,9 +1,11 @@
 import { type Command, Option } from 'commander';
 import { TidemarkError } from '../../../protocol/errors.ts';
-import type { Conflict, Store } from '../../index.ts';
+import type { Conflict, RetryOptions, Store, Values } from '../../index.ts';
 import { type Context, define } from '../context.ts';
 import { withStore } from '../database.ts';
+import { parseExactly, untagged } from '../json.ts';
 import type { Block, Output } from '../output.ts';
+import { secretFrom } from '../secrets.ts';
 import { compareRows, count, moment, nameRow } from '../text.ts';
 
 const MAX_LISTED_CHANGES = 20;
@@ -32,19 +34,44 @@ function list(store: Store, out: Output): void {
   out.result(conflicts, () => (conflicts.length === 0 ? ['No conflicts.'] : [...conflicts.flatMap(describe), advice]));
 }
 
-export function addConflicts(program: Command, { out }: Context): void {
-  const examples = ['tidemark conflicts app.db', 'tidemark conflicts app.db --retry 9c41d7e2a05b3f68:12'];
+const wrongUsage = (message: string) =>
+  new TidemarkError('usage', message, { hint: 'See `tidemark conflicts --help`.' });
+
+/** The retry checks the columns and their values. */
+function parseValues(text: string): RetryOptions['values'] {
+  const ofChange = (json: unknown) => {
+    if (typeof json !== 'object' || json === null || Array.isArray(json))
+      throw wrongUsage('--values takes an object of columns, or a list with an object or null for each change.');
+    return Object.fromEntries(Object.entries(json).map(([column, value]) => [column, untagged(value)])) as Values;
+  };
+  let json: unknown;
+  try {
+    json = parseExactly(text);
+  } catch (error) {
+    throw wrongUsage(`--values is not JSON: ${(error as Error).message}.`);
+  }
+  return Array.isArray(json) ? json.map((one) => (one === null ? undefined : ofChange(one))) : ofChange(json);
+}
+
+export function addConflicts(program: Command, context: Context): void {
+  const { out } = context;
+  const examples = [
+    'tidemark conflicts app.db',
+    'tidemark conflicts app.db --retry 9c41d7e2a05b3f68:12',
+    `tidemark conflicts app.db --retry 9c41d7e2a05b3f68:12 --values '{"title": "merged"}'`,
+  ];
   define(program, 'conflicts <db>', 'list conflicts with their values, or settle one', ...examples)
     .option('--retry <id>', 'apply the lost changes now')
     .option('--partial', 'with --retry: apply all of it that fits, and drop the rest')
+    .option('--values <json>', 'with --retry: write these in place of the lost ones; - reads them from standard input')
     .addOption(new Option('--dismiss <id>', 'drop the lost changes').conflicts('retry'))
-    .action((path, { retry, partial, dismiss, ...flags }) => {
-      if (partial && retry === undefined) {
-        throw new TidemarkError('usage', '--partial needs --retry ID.', { hint: 'See `tidemark conflicts --help`.' });
-      }
+    .action(async (path, { retry, partial, values: json, dismiss, ...flags }) => {
+      if ((partial || json !== undefined) && retry === undefined)
+        throw wrongUsage(`${partial ? '--partial' : '--values'} needs --retry ID.`);
+      const values = json === undefined ? undefined : parseValues(await secretFrom(json, context));
       return withStore(path, flags, async (store) => {
         if (retry !== undefined) {
-          const retried = await store.retry(retry, { partial });
+          const retried = await store.retry(retry, { partial, values });
           out.result({ retried: retry, ...retried }, () => [
             ...retried.skipped.map(({ index, reason }) => `Dropped change ${index + 1}: ${reason}`),
             `Applied ${count(retried.applied, 'change')}. ${NEXT_SYNC}`,
