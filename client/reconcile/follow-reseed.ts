@@ -11,12 +11,13 @@ import { underSettings } from '../schema/definition.ts';
 import { differences, shapeOf } from '../schema/shape.ts';
 import { isNumbered } from '../schema/table.ts';
 import { encodeBody } from '../seal/codec.ts';
-import { listOutbox, nextToSend, outboxHash } from '../seal/outbox.ts';
+import { listOutbox, outboxHash } from '../seal/outbox.ts';
 import type { Member } from '../stream/index.ts';
 import type { CallOptions } from '../sync/link.ts';
 import { absorb } from './absorb.ts';
 import { alignNumbers } from './align-numbers.ts';
 import type { Blanks } from './blanks.ts';
+import { Courier } from './courier.ts';
 import { LostMigration, relate, renamesTo } from './lost-migration.ts';
 import { type Mirror, withMirror } from './mirror.ts';
 import { Moves, type SentRow, sentRows } from './moves.ts';
@@ -40,7 +41,10 @@ export async function followReseed(engine: Engine, member: Member, options: Call
     try {
       const done = await withMirror(engine, { ...options, member, from: 'newest' }, async (mirror) => {
         await mirror.follow();
-        return withCopy(engine, options, (copy) => recover(engine, mirror, copy, options));
+        const courier = new Courier(mirror);
+        return withCopy(engine, options, (copy) => recover(engine, mirror, copy, courier, options)).finally(() =>
+          courier.retire().catch(engine.ignoreRefusal),
+        );
       });
       if (!done) await absorb(engine, { ...options, member, doubtful: true });
       return;
@@ -52,7 +56,13 @@ export async function followReseed(engine: Engine, member: Member, options: Call
 }
 
 /** False if the file's schema and the stream's have gone different ways. */
-async function recover(engine: Engine, mirror: Mirror, copy: Mirror, { signal }: CallOptions): Promise<boolean> {
+async function recover(
+  engine: Engine,
+  mirror: Mirror,
+  copy: Mirror,
+  courier: Courier,
+  { signal }: CallOptions,
+): Promise<boolean> {
   const { replica, membership } = readState(copy.db);
   // Another process on the file has been quicker.
   if (membership === membershipOf(mirror.member)) return true;
@@ -77,12 +87,12 @@ async function recover(engine: Engine, mirror: Mirror, copy: Mirror, { signal }:
   const moves = new Moves();
   moves.addLanded(copy, replica, rows);
   const align = (stream: Session) => copy.replica.write((held) => alignNumbers(held, stream, moves));
-  if (relation === 'ahead') await sendLostMigration(engine, mirror, copy, blanks, moves);
+  if (relation === 'ahead') await sendLostMigration(engine, mirror, copy, courier, blanks, moves);
   mirror.replica.write((stream) => {
     align(stream);
     sealRecovery(stream, copy, blanks, moves);
   });
-  await send(mirror);
+  await courier.sendOwn();
   mirror.replica.write((stream) => {
     align(stream);
     for (const table of stream.schema.tables.filter(isNumbered)) {
@@ -118,20 +128,11 @@ function lastOwnSegment(session: Session, mirror: Mirror): number {
   return listOutbox(db).findLast((entry) => linkIn(mirror.db, head, entry))?.replicaSeq ?? 0;
 }
 
-/** Sends the mirror's own segment, or another, which the relay takes only if the stream still ends where the mirror does. */
-async function send(mirror: Mirror, bytes = nextToSend(mirror.db, 0)?.bytes): Promise<void> {
-  if (!bytes) return;
-  const { transport, signal } = mirror.link;
-  const { seq } = mirror.cursor;
-  const { refusal } = await transport.append([bytes], { ifHead: seq, signal });
-  if (refusal) throw refusal;
-  await mirror.follow(seq + 1);
-}
-
 async function sendLostMigration(
   engine: Engine,
   mirror: Mirror,
   copy: Mirror,
+  courier: Courier,
   blanks: Blanks,
   moves: Moves,
 ): Promise<void> {
@@ -149,12 +150,12 @@ async function sendLostMigration(
     const reissuer = new Reissuer(stream);
     stream.seal(displaced.map((change) => reissuer.aside([change], 'A migration has left no place for these values.')));
   });
-  await send(mirror);
+  await courier.sendOwn();
   const replica = engine.replicaOptions.newId();
   const trail = Buffer.from(replica, 'hex').subarray(0, 6);
   const transaction = { localSeq: 1, tag: 0, trail, follows: [], settles: null, revives: [], changes, migration };
   const { member, cursor } = mirror;
   const chain = { replica, replicaSeq: 1, prevHash: ZERO_HASH, firstLocalSeq: 1, lastLocalSeq: 1 };
   const body = encodeBody({ replica, layout: to.layout, transactions: [transaction] });
-  await send(mirror, member.pack({ ...chain, cursor, basis: cursor.seq, maxClockMs: 0 }, body).bytes);
+  await courier.send(replica, member.pack({ ...chain, cursor, basis: cursor.seq, maxClockMs: 0 }, body).bytes);
 }

@@ -1,7 +1,9 @@
 import { cpSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { Admin } from '../../client/admin.ts';
 import { startRelay } from '../../client/testing.ts';
+import { migrate } from '../migrate/support.ts';
 import { converge } from '../support/cluster.ts';
 import { backUp, eventually, expectSales, expectSettled, restore, sale, seal, sell, useShop } from './shop.ts';
 
@@ -43,6 +45,24 @@ test('a data folder is put back, and the stream grows to and past the cursors', 
   await expectStopped(b);
   await shop.reseed(a);
   await expectSettled([d, b, c, a], ['lost 1', 'lost 2', 'fork 1', 'fork 2', 'fork 3', 'unsent']);
+});
+
+test('after a reseed the relay lists one replica for each file, whatever the files have brought back', async () => {
+  const [a, b] = await shop.open();
+  sell(a, 'kept');
+  await converge([a, b]);
+  sell(b, 'lost');
+  await migrate(b, 'ALTER TABLE sale ADD due TEXT');
+  await b.sync();
+  await restartRelay(wipe);
+  sell(a, 'unsent');
+  await shop.reseed(a);
+  await b.sync();
+  await migrate(a, 'ALTER TABLE sale ADD due TEXT');
+  await expectSettled([b, a], ['kept', 'lost', 'unsent']);
+  const { url: relay, apiKey } = shop.relay;
+  const { replicas } = await new Admin({ relay, apiKey }).getStore(a.store.status().store);
+  expect(replicas.map(({ id }) => id).sort()).toEqual([a, b].map(({ store }) => store.status().replica).sort());
 });
 
 test('live replicas wait on a wiped relay, and follow the reseed by themselves', async () => {
