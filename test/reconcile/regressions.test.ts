@@ -234,3 +234,23 @@ test.each(['it has migrated', 'its copy has sent the row'])(
     expect(b.store.renumbered('sale', 1)).toBe(2);
   },
 );
+
+test('a keyless row that is reissued as a conflict, for its value in a dropped column, is sent after a restart', async () => {
+  const [a, b] = await shop.start('CREATE TABLE log(text, spare)');
+  b.exec("INSERT INTO log VALUES ('late', 'no place')");
+  await migrate(a, 'ALTER TABLE log DROP spare');
+  await shop.compact(a);
+  await migrate(b, 'ALTER TABLE log DROP spare');
+  // The relay refuses what is below its horizon, and the network loses what is then reissued.
+  let appends = 0;
+  b.options.fetch = (url, init) =>
+    init.method === 'POST' && appends++ > 0 ? Promise.reject(new Error('lost')) : shop.relay.fetch(url, init);
+  await b.reopen();
+  expect((await b.store.sync()).push.kind).toBe('relay-down');
+  b.options.fetch = shop.relay.fetch;
+  await b.reopen();
+  await converge([b, a]);
+  expect(a.store.conflicts()).toMatchObject([
+    { changes: [{ lost: { text: 'late' } }, { lost: { spare: 'no place' } }] },
+  ]);
+});
