@@ -8,6 +8,7 @@ import { childMark } from '../apply/footprint.ts';
 import { markOfChildren } from '../apply/foreign-keys.ts';
 import type { CellWrite } from '../apply/history.ts';
 import type { Captured } from '../capture/net.ts';
+import { KeyTrail } from '../migrate/drawn-keys.ts';
 import { endsOf, judgeMigration, type Migration } from '../migrate/migration.ts';
 import { findPatch, type Succession, successionOf } from '../migrate/patch.ts';
 import type { Session } from '../replica/session.ts';
@@ -74,12 +75,16 @@ export class LostMigration {
   readonly #blanks: Blanks;
   /** The marks of references to the file's rows that the stream has deleted, or that are left out for that reason. */
   readonly #gone = new Set<string | null>();
+  readonly #trail: KeyTrail;
+  /** By name, how many rows the file has in the place of the stream's, because a random key in them has given way. */
+  readonly #rekeyed = new Map<string, number>();
 
   /** `copy` holds the file's rows under the stream's numbers. */
   constructor(mirror: Mirror, copy: Mirror, blanks: Blanks, renames: Rename[], moves: Moves) {
     const [from, to] = [mirror.store, copy.store];
     this.#blanks = blanks;
     [this.#ours, this.#theirs] = Side.pair(copy.db, mirror.db);
+    this.#trail = new KeyTrail({ origin: 0, basis: 0 }, this.#ours.history);
     this.#additive = renames.length === 0 && isAdditive(shapeOf(to), shapeOf(from));
     const [before, after]: Schema[] = [mirror.replica.schema, copy.replica.schema];
 
@@ -156,12 +161,28 @@ export class LostMigration {
     if (ours.isNew(writes[0]))
       return before && !this.#additive && table.referencedBy.length === 0 ? changeOf(table, before, null) : undefined;
     // A file that has seen a recovered row go has its tombstone under another key.
-    if (after ? isReal(writes[0]) : isReal(theirWrites[0]) && theirWrites[0][3] > 1) return undefined;
+    if (after ? isReal(writes[0]) && !this.#takeRekeyed(name) : isReal(theirWrites[0]) && theirWrites[0][3] > 1)
+      return undefined;
     if (succession && !this.#isTools(table, '', writes)) return undefined;
+    if (before) this.#noteRekeyed(table, before);
     const start = after?.map((value, i) =>
       table.columns[i].counter ? this.#beforeLost(name, table, i, value as Value) : value,
     );
     return { ...changeOf(table, before, start ?? null), assigned };
+  }
+
+  #noteRekeyed(table: Table, row: Row): void {
+    const heir = this.#trail.cells(row);
+    if (heir === row) return;
+    const name = rowName(table, heir);
+    this.#rekeyed.set(name, (this.#rekeyed.get(name) ?? 0) + 1);
+  }
+
+  /** Such a row has kept the history of the application's insert, but its name is the tool's work. */
+  #takeRekeyed(name: string): boolean {
+    const left = this.#rekeyed.get(name) ?? 0;
+    if (left > 0) this.#rekeyed.set(name, left - 1);
+    return left > 0;
   }
 
   #noteGone(table: Table, row: Row): void {
