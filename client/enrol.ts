@@ -32,8 +32,8 @@ export interface JoinOptions<H extends Handle = Handle> extends OpenOptions<H>, 
   /** For a device with no lasting disk: it is retired when it closes or idles. */
   ephemeral?: boolean;
   /**
-   * The application's migration tool. It runs as in `store.migrate`, once the file is a replica. A file that joins again
-   * and is behind the store's schema runs it first.
+   * The application's migration tool. It runs as in `store.migrate`, once the file is a replica. A file that would be
+   * refused as `schema-ahead` runs it first.
    */
   migrate?: () => unknown;
   /** The options of `store.migrate`, for that tool. */
@@ -78,11 +78,21 @@ export function join<H extends Handle>(handle: H, code: string, options: JoinOpt
       enrolled.storeId === decodeCode(code).storeId &&
       (await isStranded(environment, enrolled, options));
     if (!again) refuseSynced(environment, enrolled);
-    // A file that cannot join is refused while the invite is still unused.
     const merges = !again && !(await whenFree(() => isBlank(db), options.signal));
-    const vet = merges ? (guest: Member) => vetSchema(new Engine(environment, guest), options) : undefined;
     const migrateOptions = { ...options.migrateOptions, signal: options.signal };
     let tool = options.migrate;
+    // A file that cannot join is refused while the invite is still unused.
+    const vet = async (guest: Member) => {
+      const check = () => vetSchema(new Engine(environment, guest), options);
+      if (!tool) return check().catch(askForTool);
+      await check().catch(async (error) => {
+        if (!isSchemaAhead(error)) throw error;
+        await tool?.();
+        // All that is left for `migrate` is to take its settings.
+        tool = () => {};
+        await check();
+      });
+    };
     // A file that has lost its keys cannot be opened, so it can migrate nowhere but here.
     const refill: Fill = async (engine, fillOptions) => {
       if (!tool) return rejoin(engine, fillOptions).catch(askForTool);
@@ -104,7 +114,7 @@ export function join<H extends Handle>(handle: H, code: string, options: JoinOpt
         ...environment.member,
         code,
         path: db.path,
-        vet,
+        vet: merges ? vet : undefined,
         held,
       });
       const engine = new Engine(environment, member);

@@ -1,17 +1,19 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { pruneConflicts } from '../conflicts/table.ts';
 import { applyBackfill, type Run } from '../migrate/backfill.ts';
-import { findCollidingSeed } from '../migrate/collisions.ts';
 import { differsInSettings } from '../migrate/inherit.ts';
 import { judgeMigration, type Migration, NO_ROWS, type Verdict, withDetour } from '../migrate/migration.ts';
+import { findUnrun, refuseUnrun, rewriteOf, withRewrite } from '../migrate/rewrites.ts';
 import type { Session } from '../replica/session.ts';
-import { addMembers, notMigrated, schemaAilment, updateEnrolled } from '../replica/state.ts';
+import { addMembers, catchingUp, notMigrated, schemaAilment, updateEnrolled } from '../replica/state.ts';
+import type { Rewrite } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
+import type { Names } from '../schema/names.ts';
 import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
 import { clockMs } from '../seal/clock.ts';
 import { type Body, decodeBody } from '../seal/codec.ts';
 import { outboxHash } from '../seal/outbox.ts';
-import { isPart, type Transaction } from '../seal/transaction.ts';
+import { type Change, isPart, type Transaction } from '../seal/transaction.ts';
 import type { VerifiedEntry, VerifiedSegment } from '../stream/index.ts';
 import { pruneHistory } from './history.ts';
 import { admit, findOrigin } from './ledger.ts';
@@ -110,6 +112,7 @@ interface Admitted {
   fresh: Transaction[];
   /** For a migration that takes effect. */
   verdict: Verdict | null;
+  rewrite: Rewrite | undefined;
   opaque: string[];
 }
 
@@ -134,19 +137,22 @@ function admitSegment(session: Session, entry: VerifiedSegment, reshapes: boolea
       const [generation, own] = [verdict.definition, session.definition].map(({ journal }) => generationOf(journal));
       // Its own migration was void, and another replica's has now brought the store to the same schema.
       const isThere = verdict.definition.layout === session.definition.layout && generation <= own;
-      if (isThere || differsInSettings(session.definition, verdict.definition))
-        throw new TidemarkError('schema-changed', 'This file has migrated, and has yet to catch up.');
+      if (isThere || differsInSettings(session.definition, verdict.definition)) throw catchingUp();
       throw notMigrated(differences(ours, theirs).join('; '));
     }
-    const seeded = !migration?.ordinary && findCollidingSeed(session, verdict.definition, runOf(session, entry));
-    if (seeded) throw notMigrated(`${seeded.name} has new rows that this file's tool will insert too`);
   }
+  const store = verdict?.definition ?? session.store;
+  const rewrite = migration && !more ? rewriteOf(migration, writtenBy(session, entry), store, seq) : undefined;
+  const [unrun] = rewrite && !reshapes ? findUnrun(db, session.definition, store, [rewrite]) : [];
+  // Whether the rest of a run makes a difference to this file takes a mirror to tell.
+  if (unrun?.begun) throw catchingUp();
+  if (unrun) throw refuseUnrun([unrun]);
   const calm = () => rebase.history.isCalm(findOrigin(db, replica)?.id ?? -1, basis);
   const ahead = verdict && !reshapes ? names.under(verdict.definition) : names;
   const judged = () => (migration ? (more ? [] : runOf(session, entry).parts()) : body.transactions);
   const opaque = ahead.partial && !echo ? findOpaque(db, rebase.history, ahead, replica, judged(), calm()) : [];
   const { origin, fresh } = admit(db, { ...header, hash, seq }, body);
-  return { echo, arrival: { replica, origin, seq, basis }, fresh, verdict, opaque };
+  return { echo, arrival: { replica, origin, seq, basis }, fresh, verdict, rewrite, opaque };
 }
 
 function applySegment(session: Session, entry: VerifiedSegment, admitted: Admitted, reshaper?: Reshaper): Session {
@@ -171,7 +177,7 @@ function applySegment(session: Session, entry: VerifiedSegment, admitted: Admitt
 function applyMigration(
   first: Session,
   entry: VerifiedSegment,
-  { arrival, fresh, verdict }: Admitted,
+  { arrival, fresh, verdict, rewrite }: Admitted,
   reshaper?: Reshaper,
 ): Session {
   const [transaction] = fresh;
@@ -180,7 +186,11 @@ function applyMigration(
   if (verdict) {
     const { definition, additive, settingsOnly } = verdict;
     first.state.partialSeq ||= reshaper || definition.layout === first.names.layout ? 0 : arrival.seq - 1;
-    const store = settingsOnly ? definition : { ...definition, basis: arrival.basis };
+    const store = withRewrite(
+      settingsOnly ? definition : { ...definition, basis: arrival.basis },
+      first.store,
+      rewrite,
+    );
     session = first.reopen(() => updateEnrolled(first.db, { store }));
     session =
       reshaper?.before(session, verdict, settingsOnly ? { ...migration, ...NO_ROWS } : migration, arrival) ?? session;
@@ -191,22 +201,28 @@ function applyMigration(
     if (!settingsOnly) return session;
   }
   const held = session.store;
-  const store = withDetour(held, migration);
-  if (store) session = session.reopen(() => updateEnrolled(first.db, { store }));
+  const store = withRewrite(withDetour(held, migration) ?? held, held, rewrite);
+  if (store !== held) session = session.reopen(() => updateEnrolled(first.db, { store }));
   applyBackfill(session, runOf(session, entry), arrival, held, true);
   return session;
 }
 
+type Reader = Pick<Session, 'db'> & { names: Names | null };
+
 /** The migration that ends with this segment. Its earlier parts are staged. */
-function runOf(session: Session, entry: VerifiedSegment): Run {
-  const { db, names } = session;
-  const [last] = opened(session, entry).transactions;
+function runOf({ db, names }: Reader, entry: VerifiedSegment): Run {
+  const [last] = opened({ db, names }, entry).transactions;
   const ids = last.part ? stagedIds(db, findOrigin(db, entry.header.replica)?.id ?? -1) : [];
   function* parts() {
     for (const id of ids) yield decodeBody(stagedPlaintext(db, id), names).transactions[0];
     yield last;
   }
   return { last, parts };
+}
+
+/** Its changes, under the names that its author has. */
+function* writtenBy({ db }: Session, entry: VerifiedSegment): Generator<Change> {
+  for (const { changes } of runOf({ db, names: null }, entry).parts()) yield* changes;
 }
 
 function applyPart(
@@ -231,7 +247,7 @@ function applyPart(
 }
 
 /** A segment is held to the clock that it declares, and never judged by this device's. */
-function opened({ names }: Session, { header, plaintext, seq }: VerifiedSegment): Body {
+function opened({ names }: Reader, { header, plaintext, seq }: VerifiedSegment): Body {
   const body = decodeBody(plaintext as Uint8Array, names);
   for (const { localSeq, changes } of body.transactions) {
     if (localSeq > header.lastLocalSeq || changes.some(({ clock }) => clockMs(clock) > header.maxClockMs)) {

@@ -104,6 +104,8 @@ function begin(engine: Engine, state: State, open: () => Session, earlier: Conne
   const { db, replica } = engine;
   const intact = replica.schemaChanges.length === 0;
   if (state.migrating && (!intact || hasUnrecordedRuns(db))) state.schema = 'interrupted';
+  // A tool that ran outside may have brought the file as far as the store.
+  if (state.schema === 'behind' && hasUnrecordedRuns(db)) state.schema = 'migrated';
   state.migrating = 1;
   const known = intact && !isUnrecorded(state) ? open() : undefined;
   if (known) {

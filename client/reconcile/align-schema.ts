@@ -1,6 +1,7 @@
 /** Fits the schema of a file that joins with data to the store's. */
 import { TidemarkError } from '../../protocol/errors.ts';
 import { createMissing } from '../checkpoint/restore.ts';
+import { findUnrun, refuseUnrun } from '../migrate/rewrites.ts';
 import type { Engine } from '../replica/engine.ts';
 import { enrolledOf, readEnrolled } from '../replica/state.ts';
 import { type Definition, define, withLayout } from '../schema/definition.ts';
@@ -36,7 +37,10 @@ export function vetSchema(engine: Engine, options: CallOptions): Promise<void> {
   });
 }
 
-/** Adds the store's tables that the file lacks. It throws unless both then extend what they have in common. */
+/**
+ * Adds the store's tables that the file lacks. It throws unless both then extend what they have in common, and
+ * the store's rows are fit for the file's tool.
+ */
 export function alignSchema(db: Connection, store: Definition): Aligned {
   const generation = generationOf(define(db, store.settings).definition.journal);
   // A file that is behind by its own journal gets the rest from its own migrations.
@@ -66,6 +70,8 @@ export function alignSchema(db: Connection, store: Definition): Aligned {
     );
   }
   if (generation === 0 && isAdditive(ours, theirs)) writeJournal(db, store.journal);
+  const refusal = refuseUnrun(findUnrun(db, definition, store));
+  if (refusal) throw refusal;
   return { common, added };
 }
 

@@ -4,6 +4,7 @@ import { ZERO_HASH } from '../../protocol/ids.ts';
 import { findOrigin } from '../apply/ledger.ts';
 import { modelOf } from '../migrate/model.ts';
 import { renameSettings } from '../migrate/renames.ts';
+import { refuseReseeded } from '../migrate/rewrites.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
 import { membershipOf, notMigrated, readState } from '../replica/state.ts';
@@ -83,6 +84,8 @@ async function recover(
     const what = differences(shapeOf(ours), shapeOf(theirs)).join('; ');
     throw notMigrated(what);
   }
+  const refusal = refuseReseeded(engine.db, theirs);
+  if (refusal) throw refusal;
 
   const moves = new Moves();
   moves.addLanded(copy, replica, rows);

@@ -8,6 +8,7 @@ import { ZERO_HASH } from '../../protocol/ids.ts';
 import { findOrigin, listOrigins, type Origin } from '../apply/ledger.ts';
 import { differsInSettings, shareSettings } from '../migrate/inherit.ts';
 import { judgeMigration } from '../migrate/migration.ts';
+import { refuseReseeded } from '../migrate/rewrites.ts';
 import type { Engine } from '../replica/engine.ts';
 import type { Session } from '../replica/session.ts';
 import { enrolledOf, membershipOf, readState } from '../replica/state.ts';
@@ -16,6 +17,7 @@ import type { Member } from '../stream/index.ts';
 import type { CallOptions } from '../sync/link.ts';
 import { type Evidence, Inheritance } from './inheritance.ts';
 import { type Mirror, withMirror } from './mirror.ts';
+import { refuseOvertaken } from './overtaken.ts';
 import { reachOf } from './reach.ts';
 import { sendMigration } from './send-migration.ts';
 import { takeBookkeeping, takeRows } from './transplant.ts';
@@ -113,12 +115,17 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
     return follow;
   }
   const [ours, theirs] = [shapeOf(definition), shapeOf(store)];
-  if (!isAdditive(theirs, ours)) {
+  const refusal = isAdditive(theirs, ours)
+    ? reseeded
+      ? refuseReseeded(db, store)
+      : refuseOvertaken(session, mirror)
+    : new TidemarkError(
+        'schema-ahead',
+        `The store is on another schema than this file: ${differences(ours, theirs).join('; ')}.`,
+      );
+  if (refusal) {
     if (keeps) state.schema = 'behind';
-    return new TidemarkError(
-      'schema-ahead',
-      `The store is on another schema than this file: ${differences(ours, theirs).join('; ')}.`,
-    );
+    return refusal;
   }
 
   moves.carryOut(session, () => takeRows(session, mirror, { isStranger: (name) => unsentRows.has(name) }));

@@ -21,9 +21,10 @@ import type { Definition } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
 import { isLoose, rowName } from '../schema/table.ts';
 import { backfillClock } from '../seal/clock.ts';
+import { decodeBody } from '../seal/codec.ts';
 import { listOutbox } from '../seal/outbox.ts';
 import { hasPlace } from '../seal/place.ts';
-import { Birth, type Transaction, transactionId, withoutBirths } from '../seal/transaction.ts';
+import { Birth, type Change, type Transaction, transactionId, withoutBirths } from '../seal/transaction.ts';
 import { foldCase, type Row, same, type Value } from '../sqlite/value.ts';
 import type { Places } from './gaps.ts';
 
@@ -33,7 +34,11 @@ interface Judged {
   repeats: boolean;
 }
 
-export function recordUnsent(session: Session, lacked: Places, judge: (migration: Migration) => Judged): void {
+export function recordUnsent(
+  session: Session,
+  lacked: Places,
+  judge: (migration: Migration, changes: Iterable<Change>) => Judged,
+): void {
   const { db, state, pendings, outbox } = session;
   const { replica } = state;
   let judged: Judged | undefined;
@@ -48,7 +53,7 @@ export function recordUnsent(session: Session, lacked: Places, judge: (migration
     for (const transaction of transactions) {
       const pending = pendings.get(transaction.localSeq) as Pending;
       const { migration } = transaction;
-      if (migration && !transaction.part) judged = judge(migration);
+      if (migration && !transaction.part) judged = judge(migration, changesFrom(outbox, replicaSeq));
       const steps = pendings.stepsOf(pending).filter(({ table }) => !migration?.replaced.includes(table.name));
       if (judged && migration?.ordinary === false) recordBackfill(session, transaction, steps, arrival, judged, lacked);
       else if (pending.state === 'aside') setAside(session, transaction, arrival);
@@ -58,6 +63,13 @@ export function recordUnsent(session: Session, lacked: Places, judge: (migration
     outbox.remove(replicaSeq);
   }
   state.sequencedClock = state.clock;
+}
+
+/** The changes of the migration that starts with this segment, through all its parts. */
+function* changesFrom(outbox: Session['outbox'], replicaSeq: number): Generator<Change> {
+  const [{ changes, more }] = decodeBody(outbox.unpack(replicaSeq).plaintext, null).transactions;
+  yield* changes;
+  if (more) yield* changesFrom(outbox, replicaSeq + 1);
 }
 
 function setAside({ db, rebase }: Session, transaction: Transaction, arrival: Arrival): void {

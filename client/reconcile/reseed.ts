@@ -52,10 +52,15 @@ export async function reseed(engine: Engine, { apiKey, ticket, ...options }: Res
       UPDATE _tidemark_link SET seq = min(seq, 1);
       DELETE FROM _tidemark_staged`);
     setBirthsSince(db, 0);
-    updateEnrolled(db, { store: { ...copy.store, rebuiltSeq: 0, basis: 1 } });
+    const rewrites = copy.store.rewrites?.map((rewrite) => ({ ...rewrite, seq: 1 }));
+    updateEnrolled(db, { store: { ...copy.store, rebuiltSeq: 0, basis: 1, rewrites } });
     const path = await copy.cut();
     const { signal } = options;
     const { member, cursor } = await engine.member.reseed({ apiKey, ticket, signal });
     await member.putCheckpoint(path, cursor, transferOptions(options, 'upload'));
   });
+  // The migration that it was waiting for went with the old stream.
+  await engine.transact((state) => {
+    if (state.schema === 'behind') state.schema = 'migrated';
+  }, options);
 }

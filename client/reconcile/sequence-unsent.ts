@@ -7,6 +7,7 @@ import { cellsOf } from '../apply/history.ts';
 import { findOrigin } from '../apply/ledger.ts';
 import { restateConflicts } from '../conflicts/numbers.ts';
 import { judgeMigration, type Migration, withDetour } from '../migrate/migration.ts';
+import { rewriteOf, withRewrite } from '../migrate/rewrites.ts';
 import type { Session } from '../replica/session.ts';
 import { updateEnrolled } from '../replica/state.ts';
 import { assignIds, type Definition, memberNames, renamed } from '../schema/definition.ts';
@@ -34,10 +35,11 @@ export function sequenceUnsent(copy: Mirror, uptoSegment = Infinity): Blanks {
     let { store } = first;
     if (migrations.length === 0) receiveUpto(first, uptoSegment);
     else
-      recordUnsent(first, lacked, (migration) => {
+      recordUnsent(first, lacked, (migration, changes) => {
         const before = store;
         const verdict = judgeMigration(store, migration, first.state.seq);
-        store = verdict?.definition ?? withDetour(store, migration) ?? store;
+        const next = verdict?.definition ?? withDetour(store, migration) ?? store;
+        store = withRewrite(next, store, rewriteOf(migration, changes, next, first.state.seq));
         return {
           before,
           repeats: (!verdict || !!verdict.settingsOnly) && isAdditive(shapeOf(store), shapeOf(migration.to)),
@@ -84,7 +86,7 @@ function adopt(session: Session, copy: Mirror, store: Definition): Session {
   const lineage = [...store.lineage, ...definition.lineage.filter(({ layout }) => !known.has(layout))];
   const adopted = extended
     ? { ...store, members: assignIds(memberNames(store), definition.members) }
-    : { ...definition, lineage };
+    : { ...definition, lineage, rewrites: store.rewrites };
   const widened = adopted.layout === definition.layout ? session : copy.reshaper.widen(session, adopted);
   return widened.reopen(() => updateEnrolled(db, { store: adopted, definition: adopted }));
 }

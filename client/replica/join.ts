@@ -58,7 +58,7 @@ export async function fillReplica(engine: Engine, { manifest, ...options }: Fill
   const failure = await puller.pull().catch((error) => error);
   if (failure !== undefined) engine.ignoreRefusal(failure);
   const { definition, store } = enrolledOf(db);
-  if (failure?.kind !== 'schema-ahead' && store.lineage.length === definition.lineage.length)
+  if (!['schema-ahead', 'schema-changed'].includes(failure?.kind) && store.lineage.length === definition.lineage.length)
     return failure === undefined && !hasUnsequenced(db) && !needsUpkeep(engine, puller);
 
   // The store has migrated since its checkpoint, and a new file should have today's schema.

@@ -57,7 +57,7 @@ export interface State {
   retiring: string | null;
   /**
    * `migrated`: the file has changed its schema, and must take the stream's state before it pulls again. `behind`: it has
-   * tried, and the store is on a later schema. `confirmed`: `migrate` has run after a change made outside it, which is
+   * tried, and the store has had a later migration. `confirmed`: `migrate` has run after a change made outside it, which is
    * yet to be recorded. `interrupted`: so is what the tool itself did, as after a crash.
    */
   schema: 'current' | 'migrated' | 'behind' | 'confirmed' | 'interrupted';
@@ -182,11 +182,14 @@ export function notMigrated(difference: string): TidemarkError {
   return new TidemarkError('schema-ahead', `The store has migrated, and this file has not: ${difference}.`);
 }
 
+/** The next repair takes the stream's state from a mirror. */
+export function catchingUp(): TidemarkError {
+  return new TidemarkError('schema-changed', 'This file has migrated, and has yet to catch up.');
+}
+
 /** Why the file cannot pull as it is, if it has migrated. */
 export function schemaAilment({ schema }: State): TidemarkError | undefined {
   if (schema === 'behind')
-    return new TidemarkError('schema-ahead', 'The store is on a later schema than the one that this file migrated to.');
-  return schema === 'current'
-    ? undefined
-    : new TidemarkError('schema-changed', 'This file has migrated, and has yet to catch up.');
+    return new TidemarkError('schema-ahead', 'The store has had a later migration than this file.');
+  return schema === 'current' ? undefined : catchingUp();
 }

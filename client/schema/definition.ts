@@ -14,6 +14,20 @@ export interface Rename {
   to: string;
 }
 
+/** Where the runs of some migrations have written rows. A name is a `table` or a `table.column`, in folded case. */
+export interface Rewrite {
+  /** That of the last such run. */
+  seq: number;
+  /** The journal's count before and after. */
+  from: number;
+  to: number;
+  /** The tables and columns that are new in them. */
+  adds: string[];
+  inserts: string[];
+  updates: string[];
+  deletes: string[];
+}
+
 /** One version of a store's schema, with all that replicas must agree on. */
 export interface Definition {
   /** Equal for definitions under which merges go alike. Every segment says which layout it was written in. */
@@ -37,6 +51,8 @@ export interface Definition {
   miscounted?: string[];
   /** The tables without a key whose rows are named by another order of columns than their statements have, in folded case. */
   orders?: [table: string, columns: string[]][];
+  /** Decides which files must migrate before they go on, and no merge. */
+  rewrites?: Rewrite[];
 }
 
 export function withLayout(definition: Omit<Definition, 'layout'>): Definition {

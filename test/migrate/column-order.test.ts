@@ -1,7 +1,7 @@
 // Replicas have the same columns in different orders, which no layout tells apart.
 import { describe, expect, test } from 'vitest';
 import { converge } from '../support/cluster.ts';
-import { lost, migrate, rebuild, useMemoryCluster } from './support.ts';
+import { lost, migrate, rebuild, syncPastMigrations, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
 const ROWS = "INSERT INTO log(what, who) VALUES ('a', 1), ('bb', 1), ('bb', 1), ('ccc', 2)";
@@ -47,7 +47,7 @@ describe.each(Object.keys(WAYS))('a replica has %s', (way) => {
       writer.exec(WRITE);
       await migrate(first, step);
       for (const peer of when === 'before' ? [writer, first] : [first, writer]) await peer.store.sync();
-      if (step === UPPER) await converge([first, writer]);
+      if (step === UPPER) for (const peer of [first, writer, first]) await syncPastMigrations(peer);
       await migrate(writer, step);
       await cluster.settle(peers);
       expect([whats(first), lost(first)]).toEqual([['BB', 'BB', 'DDDD', 'EDITED'], []]);
@@ -87,6 +87,7 @@ test("a longer run's row takes the place of the same seed on every replica", asy
   ];
   await migrate(a, steps.slice(0, 1));
   await migrate(b, steps);
+  for (const peer of [a, b, c, a]) await syncPastMigrations(peer);
   await converge([a, b, c]);
   expect(whats(c)).toContain('z');
 });

@@ -18,19 +18,29 @@ const VERSIONS = [
   export const step = sqliteTable('step', { ${ID}, task: integer().references(() => task.id) });
   export const label = sqliteTable('label', { ${ID}, name: text().unique() });`,
 ];
+/** A custom migration, which follows those. */
+const SEED = `UPDATE task SET title = json_extract(title, '$.text');--> statement-breakpoint
+  INSERT INTO task(id, title) VALUES (100, 'Inbox');--> statement-breakpoint
+  INSERT INTO label(name) VALUES ('urgent');`;
 const folderOf = (version) => join(cluster.folder, `version-${version}`);
 
 beforeAll(() => {
   const cwd = join(cluster.folder, 'app');
   mkdirSync(cwd);
   symlinkSync(resolve('node_modules'), join(cwd, 'node_modules'));
-  VERSIONS.forEach((schema, i) => {
+  [...VERSIONS, VERSIONS[1]].forEach((schema, i) => {
     writeFileSync(join(cwd, 'schema.ts'), `${IMPORTS}\n${schema}`);
-    const options = ['generate', '--dialect=sqlite', '--schema=schema.ts', '--out=out'];
+    const options = [
+      'generate',
+      '--dialect=sqlite',
+      '--schema=schema.ts',
+      '--out=out',
+      ...(i === 2 ? ['--custom'] : []),
+    ];
     execFileSync(process.execPath, [resolve('node_modules/drizzle-kit/bin.cjs'), ...options], { cwd });
     const file = readdirSync(join(cwd, 'out')).find((name) => name.startsWith(`000${i}`));
     const backfill = '--> statement-breakpoint\nUPDATE task SET views = views + 1000;';
-    if (i > 0) writeFileSync(join(cwd, 'out', file), backfill, { flag: 'a' });
+    if (i > 0) writeFileSync(join(cwd, 'out', file), i === 2 ? `\n${SEED}` : backfill, { flag: 'a' });
     cpSync(join(cwd, 'out'), folderOf(i + 1), { recursive: true });
   });
 });
@@ -74,4 +84,23 @@ test('twenty processes start at once, and one of them migrates', { timeout: 180_
     expect(await peer.store.migrate(tool(peer, 2))).toMatchObject({ changed: false });
     expect(peer.rows('SELECT count(*) FROM __drizzle_migrations')).toEqual([[2]]);
   }
+});
+
+test('a custom migration with seeds runs on a replica that has synced since the first one ran it', async () => {
+  const [a, b] = [1, 2].map(() => cluster.peer({ driver: 'better-sqlite3' }));
+  tool(a, 2)();
+  a.exec(`INSERT INTO task(title) VALUES ('{"text": "first"}')`);
+  await cluster.create(a);
+  await cluster.join(a, b);
+  await a.store.migrate(tool(a, 3));
+  a.exec("INSERT INTO step(task) VALUES (100); UPDATE task SET title = 'In' WHERE id = 100");
+  await a.sync();
+  b.exec(`INSERT INTO task(title) VALUES ('{"text": "other"}')`);
+  await b.store.sync();
+  await b.store.migrate(tool(b, 2));
+  await b.store.migrate(tool(b, 3));
+  await cluster.settle([b, a]);
+  expect(b.rows('SELECT title FROM task ORDER BY 1').flat()).toEqual(['In', 'first', 'other']);
+  expect(b.rows('SELECT title, name FROM step JOIN task ON task.id = task, label')).toEqual([['In', 'urgent']]);
+  expect(lost(a)).toEqual([]);
 });

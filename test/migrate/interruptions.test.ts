@@ -120,7 +120,7 @@ describe.each(['first', 'second'])('on the replica that is %s to arrive', (order
       const [a, b] = await cluster.notes();
       kill(a, REBUILD);
       if (order === 'second') await migrate(b, REBUILD).then(() => b.sync());
-      await a.sync();
+      expect((await a.store.sync()).pull.kind).toBe(order === 'second' && !commits ? 'schema-ahead' : undefined);
       await migrate(a, REBUILD);
       expect(await finish(a, b, REBUILD)).toEqual([
         ['one', 'calm', 3, 10],

@@ -5,7 +5,7 @@ import { withAffinity } from '../../client/schema/affinity.ts';
 import { decodeBody } from '../../client/seal/codec.ts';
 import { Author } from '../support/author.ts';
 import { converge } from '../support/cluster.ts';
-import { lost, migrate, pending, rebuild, useMemoryCluster } from './support.ts';
+import { lost, migrate, pending, rebuild, syncPastMigrations, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
 const LOG = "CREATE TABLE log(what TEXT, who); INSERT INTO log VALUES ('a', 1), ('bb', 1), ('bb', 1), ('ccc', 2)";
@@ -121,7 +121,7 @@ test.each(["UPDATE log SET what = what || '!'", 'UPDATE log SET who = who + 1'])
     const [a, b] = await cluster.start(`${LOG}; INSERT INTO log VALUES ('bb', 2), ('bb', 3)`);
     await migrate(a, step);
     const made = sorted(rows(a));
-    for (const peer of [a, b]) await peer.sync();
+    for (const peer of [a, b]) await syncPastMigrations(peer);
     await migrate(b, step);
     await cluster.settle([b, a]);
     expect(sorted(rows(a))).toEqual(made);
@@ -154,7 +154,7 @@ test('a delete follows its row through several backfills, on a replica that has 
   const steps = [UPPER, "UPDATE log SET what = what || '!'"];
   b.exec(WRITES.deletes);
   for (const version of [1, 2]) await migrate(a, steps.slice(0, version));
-  await converge([a, b]);
+  for (const peer of [a, b]) await syncPastMigrations(peer);
   expect([sorted(rows(b)), lost(b)]).toEqual([expected(LOG, WRITES.deletes, ...steps), []]);
 });
 
@@ -259,7 +259,7 @@ test('a migration in the second format has the outcome that it always had', asyn
   const [{ migration, changes, ...rest }] = decodeBody(author.member.unpack(bytes).plaintext, null).transactions;
   const unpaired = changes.map((change) => ({ ...change, own: false }));
   await author.send([{ ...rest, changes: unpaired, migration: { ...migration, format: 2 } }]);
-  await b.sync();
+  await syncPastMigrations(b);
   expect(rows(b).map(([what]) => what)).toEqual(['A', 'BB', 'BB', 'CCC']);
 });
 

@@ -1,7 +1,7 @@
 // Backfills that travel in parts.
 import { describe, expect, test } from 'vitest';
 import { Author } from '../support/author.ts';
-import { lost, migrate, mishapsOn, NOTES, pending, useMemoryCluster } from './support.ts';
+import { lost, migrate, mishapsOn, NOTES, pending, syncPastMigrations, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
 const ROWS = 600;
@@ -29,8 +29,7 @@ describe.each(Object.keys(STEPS))('with an %s schema change', (kind) => {
     await migrate(a, STEPS[kind]);
     expect(segments(a)).toBeGreaterThan(3);
     await a.sync();
-    await b.store.sync();
-    expect(summary(b)).toEqual(kind === 'additive' ? [ROWS, ROWS * 10 + 1] : [0, 1]);
+    expect([(await b.store.sync()).pull.kind, summary(b)]).toEqual(['schema-ahead', [0, 1]]);
     await migrate(b, STEPS[kind]);
     await cluster.settle([b, a]);
     expect(summary(b)).toEqual([ROWS, ROWS * 10 + 1]);
@@ -64,7 +63,7 @@ test('unique values can move from a row in a later part to one in an earlier', a
     DELETE FROM item WHERE id = 600; UPDATE item SET rank = 600 WHERE id = 2; UPDATE item SET rank = 2 WHERE id = 300`;
   await migrate(a, step);
   expect(segments(a)).toBeGreaterThan(3);
-  for (const peer of [a, b]) await peer.sync();
+  for (const peer of [a, b]) await syncPastMigrations(peer);
   expect(b.rows('SELECT rank FROM item WHERE id IN (1, 2, 300, 599) ORDER BY id').flat()).toEqual([599, 600, 2, 1]);
   expect(lost(b)).toEqual([]);
 });
@@ -78,7 +77,7 @@ test.each(['in step', 'restored'])('an early row follows a new one that is renum
     b,
     `${REWRITE}; INSERT INTO item(body) VALUES ('seed'); UPDATE item SET next = last_insert_rowid() WHERE id = 1`,
   );
-  for (const peer of [b, a]) await peer.sync();
+  for (const peer of [b, a]) await syncPastMigrations(peer);
   expect(a.rows('SELECT b.body FROM item AS a JOIN item AS b ON b.id = a.next')).toEqual([['seed']]);
 });
 
@@ -87,7 +86,7 @@ test('a backfill that one row refuses is set aside whole', async () => {
   b.exec('UPDATE item SET rank = 1000 WHERE id = 1');
   await b.sync();
   await migrate(a, `${REWRITE}; UPDATE item SET rank = 1000 WHERE id = 599`);
-  for (const peer of [a, b]) await peer.sync();
+  for (const peer of [a, b]) await syncPastMigrations(peer);
   expect(summary(b)).toEqual([0, 0]);
   expect(b.store.conflicts().map(({ changes }) => changes.length)).toEqual([ROWS]);
 });

@@ -4,8 +4,8 @@ import { migrate, NOTES } from './support.ts';
 
 const cluster = useCluster();
 const STEPS = [
-  'ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = 1, hits = hits + 10',
-  'ALTER TABLE note RENAME text TO body',
+  'ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = 1',
+  'ALTER TABLE note RENAME text TO body; UPDATE note SET hits = hits + 10',
 ];
 const until = (check) => vi.waitFor(check, { timeout: 20_000 });
 
@@ -16,9 +16,9 @@ test('old and new versions run side by side under live()', async () => {
 
   await migrate(a, STEPS.slice(0, 1));
   a.exec('UPDATE note SET size = 2, hits = hits + 1 WHERE id = 1');
-  await until(() => expect(first(b, 'hits')).toEqual([11]));
+  await until(() => expect(first(b, 'hits')).toEqual([1]));
   b.exec('UPDATE note SET hits = hits + 1 WHERE id = 1');
-  await until(() => expect(first(a, 'size, hits')).toEqual([2, 12]));
+  await until(() => expect(first(a, 'size, hits')).toEqual([2, 2]));
 
   await migrate(a, STEPS);
   await until(() => expect(JSON.stringify(b.store.status().connection)).toContain('schema-ahead'));

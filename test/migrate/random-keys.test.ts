@@ -2,7 +2,7 @@
 import { describe, expect, test } from 'vitest';
 import { decodeBody } from '../../client/seal/codec.ts';
 import { Author } from '../support/author.ts';
-import { lost, migrate, mishapsOn, NOTES, useMemoryCluster } from './support.ts';
+import { lost, migrate, mishapsOn, NOTES, syncPastMigrations, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
 const KEY = 'lower(hex(randomblob(16)))';
@@ -28,7 +28,7 @@ const parents = (peer) =>
 /** `a` runs the first step alone, and `b` all of them at once. `meanwhile` comes before either hears of the other. */
 async function race([a, b], steps, order, meanwhile = () => {}, options = {}) {
   await migrate(a, steps.slice(0, 1), options);
-  if (order === 'has pulled it') for (const peer of [a, b]) await peer.sync();
+  if (order === 'has pulled it') for (const peer of [a, b]) await syncPastMigrations(peer);
   await migrate(b, steps, options);
   if (order === 'overtakes') await a.sync();
   await meanwhile();
@@ -194,7 +194,7 @@ test('a file that has not migrated further keeps its local values of the row', a
   await a.sync();
   a.exec("UPDATE item SET mood = 'mine'");
   await migrate(b, [insert('welcome'), UPPER]);
-  for (const peer of [b, a]) await peer.sync();
+  for (const peer of [b, a]) await syncPastMigrations(peer);
   expect(a.rows('SELECT text, mood FROM item')).toEqual([['WELCOME', 'mine']]);
 });
 
@@ -210,7 +210,7 @@ test.each(Object.entries(mishapsOn(cluster)))(
     await mishap(a, b);
     await a.sync();
     b.exec('INSERT INTO pin(item) SELECT id FROM item');
-    await b.sync();
+    await syncPastMigrations(b);
     await migrate(b, steps);
     await cluster.settle([a, b]);
     expect([texts(a), parents(a)[0], lost(a)]).toMatchObject(
@@ -229,7 +229,7 @@ test.each(['shorter', 'longer'])('a reseed by the replica with the %s run keeps 
   await migrate(long, steps);
   await long.sync();
   await peers[0].store.reseed({ apiKey: cluster.relay.apiKey });
-  for (const peer of peers) await peer.sync();
+  for (const peer of peers) await peer.store.sync();
   await migrate(short, steps);
   await cluster.settle(peers);
   expect([texts(short), parents(short), lost(short)]).toEqual([['WELCOME'], Array(4).fill(['WELCOME']), []]);
@@ -253,6 +253,6 @@ test('a longer run in the second format has the outcome that it always had', asy
   const [[bytes]] = b.rows('SELECT bytes FROM _tidemark_outbox');
   const [{ migration, ...rest }] = decodeBody(author.member.unpack(bytes).plaintext, null).transactions;
   await author.send([{ ...rest, migration: { ...migration, format: 2 } }]);
-  await a.sync();
+  await syncPastMigrations(a);
   expect(texts(a)).toEqual(['WELCOME', 'welcome']);
 });

@@ -1,6 +1,6 @@
 // One replica stops at the migration that inserts a row, and another goes on in the same run to one that changes it.
 import { describe, expect, test } from 'vitest';
-import { lost, migrate, useMemoryCluster } from './support.ts';
+import { lost, migrate, syncPastMigrations, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
 const SEED = "INSERT INTO item(text) VALUES ('welcome'), ('help')";
@@ -12,7 +12,7 @@ const NUMBERED = 'id INTEGER PRIMARY KEY,';
 /** `a` runs the first step alone, and `b` all of them at once. */
 async function race([a, b], steps, order, options = {}) {
   await migrate(a, steps.slice(0, 1), options);
-  if (order === 'has pulled it') for (const peer of [a, b]) await peer.sync();
+  if (order === 'has pulled it') for (const peer of [a, b]) await syncPastMigrations(peer);
   await migrate(b, steps, options);
   for (const peer of order === 'is first' ? [b, a] : [a, b]) await peer.store.sync();
   await migrate(a, steps, options);
@@ -101,6 +101,8 @@ test("which of two equal rows it is taken for does not depend on a replica's own
   const seed = "INSERT INTO item(text) VALUES ('same'), ('same')";
   for (const peer of [a, b]) await migrate(peer, seed);
   b.exec('DELETE FROM item WHERE id = 1');
+  for (const peer of [a, b, c]) await syncPastMigrations(peer);
+  await migrate(c, seed);
   await cluster.settle([a, b, c], { except: ['item.draft'] });
   expect(a.rows('SELECT count(*) FROM item')).toEqual([[1]]);
 });

@@ -38,6 +38,14 @@ export function migrate(peer, steps, options = {}) {
   return peer.store.migrate(() => peer[options.external ? 'outside' : 'exec'](pending(peer, steps)), options);
 }
 
+/** Syncs as 0.3.0 and earlier did, which took the rows of a migration that the file had not run. Streams hold what came of that. */
+export async function syncPastMigrations(peer) {
+  const [[version]] = peer.rows('PRAGMA user_version');
+  peer.exec('PRAGMA user_version = 1000');
+  await peer.sync();
+  peer.exec(`PRAGMA user_version = ${version}`);
+}
+
 /** The twelve-step rebuild that tools use for what ALTER TABLE cannot do. */
 export function rebuild(table, columns, select = '*') {
   return `CREATE TABLE fresh(${columns}); INSERT INTO fresh SELECT ${select} FROM ${table};

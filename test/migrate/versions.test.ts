@@ -2,8 +2,8 @@
 import { describe, expect, test } from 'vitest';
 import { decodeBody } from '../../client/seal/codec.ts';
 import { Author } from '../support/author.ts';
-import { converge, later } from '../support/cluster.ts';
-import { lost, migrate, mishapsOn, NOTES, pending, useMemoryCluster } from './support.ts';
+import { later } from '../support/cluster.ts';
+import { lost, migrate, mishapsOn, NOTES, pending, syncPastMigrations, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
 const mishaps = mishapsOn(cluster);
@@ -26,7 +26,9 @@ test('a migration that changes nothing publishes nothing, and leaves the schema 
 
 test('the old schema keeps syncing across an addition, and catches up when it migrates', async () => {
   const [a, b] = await cluster.notes();
-  await upto(a, 1);
+  const step = `ALTER TABLE note ADD COLUMN size INT; UPDATE note SET size = length(text);
+    CREATE TABLE tag(name TEXT PRIMARY KEY); INSERT INTO tag VALUES ('seed')`;
+  await migrate(a, step);
   a.exec("INSERT INTO note(text, size) VALUES ('new', 99); INSERT INTO tag VALUES ('x')");
   b.exec("UPDATE note SET mood = 'sad' WHERE id = 1; INSERT INTO note(text) VALUES ('older')");
   for (const peer of [a, b, a]) await peer.sync();
@@ -40,14 +42,13 @@ test('the old schema keeps syncing across an addition, and catches up when it mi
   expect(b.rows('PRAGMA user_version')).toEqual([[0]]);
   expect((await b.store.verify()).differences).toEqual([]);
 
-  await upto(b, 1);
+  await migrate(b, step);
   await cluster.settle([b, a]);
-  expect(b.rows('SELECT text, mood, size, hits FROM note')).toEqual([
-    ['one', 'sad', 3, 10],
-    ['two', 'glad', 3, 10],
-    ['welcome', null, null, 0],
-    ['new', null, 99, 0],
-    ['older', null, 5, 10],
+  expect(b.rows('SELECT text, mood, size FROM note')).toEqual([
+    ['one', 'sad', 3],
+    ['two', 'glad', 3],
+    ['new', null, 99],
+    ['older', null, 5],
   ]);
   expect(b.rows('SELECT name FROM tag').flat()).toEqual(['seed', 'x']);
   expect(lost(b)).toEqual([]);
@@ -136,7 +137,7 @@ test('a data-only migration counts once, and a joiner knows that it has run', as
   const [a, b] = await cluster.notes();
   const step = 'UPDATE note SET hits = hits + 10';
   await migrate(a, step);
-  for (const peer of [a, b]) await peer.sync();
+  for (const peer of [a, b]) await peer.store.sync();
   expect(b.rows('PRAGMA user_version')).toEqual([[0]]);
   await migrate(b, step);
   await cluster.settle([b, a]);
@@ -147,7 +148,7 @@ test('a replica that has pulled a backfill, and then runs it with a later one, c
   const [a, b] = await cluster.notes();
   const steps = ['UPDATE note SET hits = hits + 10', 'UPDATE note SET hits = hits + 100'];
   await migrate(a, steps.slice(0, 1));
-  await converge([a, b]);
+  for (const peer of [a, b]) await syncPastMigrations(peer);
   for (const peer of [b, a]) await migrate(peer, steps);
   await cluster.settle([b, a]);
   expect(a.rows('SELECT hits FROM note').flat()).toEqual([110, 110]);
@@ -292,7 +293,7 @@ test('a replica that has pulled a backfill does not make it again on a row that 
   const step =
     "ALTER TABLE note ADD COLUMN size INT; UPDATE note SET text = text || '!'; UPDATE note SET size = length(text)";
   await migrate(a, step);
-  for (const peer of [a, b]) await peer.sync();
+  for (const peer of [a, b]) await syncPastMigrations(peer);
   b.exec("UPDATE note SET mood = 'sad' WHERE id = 1");
   await migrate(b, step);
   await cluster.settle([b, a]);

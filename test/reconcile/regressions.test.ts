@@ -1,5 +1,6 @@
 // Faults that the simulator's runs of years have found.
 import { expect, test } from 'vitest';
+import { syncPastMigrations } from '../migrate/support.ts';
 import { Network } from '../simulator/network.ts';
 import { converge, later } from '../support/cluster.ts';
 import { expectSettled, sell, useShop } from './shop.ts';
@@ -132,7 +133,7 @@ test('a backfill that a file repeats counts once, though a change outside migrat
   const [a, b] = await shop.open();
   const backfill = 'ALTER TABLE sale ADD size; UPDATE stock SET qty = qty + 1; PRAGMA user_version = 1';
   await migrate(a, backfill);
-  for (const peer of [a, b]) await peer.sync();
+  for (const peer of [a, b]) await syncPastMigrations(peer);
   await migrate(b, backfill);
   for (const peer of [a, b]) peer.outside('ALTER TABLE sale ADD extra');
   await converge([b, a]);

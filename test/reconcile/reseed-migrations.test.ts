@@ -1,5 +1,6 @@
 // Applications migrate at every start, so around a relay's loss the files are on any mix of schemas.
 import { describe, expect, test } from 'vitest';
+import { syncPastMigrations } from '../migrate/support.ts';
 import { converge } from '../support/cluster.ts';
 import { expectSettled, refund, SCHEMA, sell, useShop } from './shop.ts';
 
@@ -64,12 +65,9 @@ describe.each(Object.entries(MIGRATIONS))('with a migration that %s', (_, { sql,
     await shop.reseed(a);
     for (const peer of [c, b]) {
       const { pull } = await peer.store.sync();
-      expect(pull.kind).toBe(sql.startsWith(ADDITIVE) ? undefined : 'schema-ahead');
+      expect(pull.kind).toBe('schema-ahead');
       await migrate(peer, sql);
     }
-    await converge([a, b, c]);
-    // A backfill passes over the rows that came back before their file had migrated.
-    if (sql.startsWith(ADDITIVE)) a.exec("UPDATE sale SET size = 4 WHERE who = 'lost'");
     await expectWhole([a, b, c], []);
   });
 
@@ -110,7 +108,7 @@ test.each([true, false])(
     await converge([b, c]);
     b.exec("UPDATE sale SET size = 2; INSERT INTO memo(text) VALUES ('two')");
     await b.sync();
-    await a.sync();
+    await syncPastMigrations(a);
     shop.relay.restore();
     if (first) await migrate(a, ADDITIVE);
     await shop.reseed(a);

@@ -1,12 +1,15 @@
 // The application's releases, which reach each device in its own time.
 import { attempt } from '../world.ts';
 
+/** A row under a fixed key, on which the tool fails if the file has it already. */
+const SEEDS = { backfill: "; INSERT INTO bulk VALUES ('seed', NULL)" };
+
 export async function upgrade(world, device, version) {
   for (const { kind, sql, outside, external } of world.schema.migrations.slice(device.version, version)) {
     const how = outside ? 'outside' : 'by migrate';
     world.log(device, `migration ${how}${external && !outside ? ', external' : ''}: ${sql.replace(/\s+/g, ' ')}`);
     world.count(`migration ${how}: ${kind}`);
-    const run = (db) => db.exec(`BEGIN; ${sql}; COMMIT`);
+    const run = (db) => db.exec(`BEGIN; ${sql}${SEEDS[kind] ?? ''}; COMMIT`);
     if (outside) run(device.outside);
     else await device.store.migrate(() => run(external ? device.outside : device.db), { external });
     world.version = Math.max(world.version, device.version);
