@@ -13,8 +13,7 @@ import { isLoose, rowName, type Table } from '../schema/table.ts';
 import { hasPlace } from '../seal/place.ts';
 import type { Cells, Change } from '../seal/transaction.ts';
 import { type Row, same } from '../sqlite/value.ts';
-import type { ColumnSet } from './column-set.ts';
-import type { RunView } from './pairs.ts';
+import type { RunView } from './run-view.ts';
 import { inStoreOrder } from './twins.ts';
 
 const HELD: Hold = { localSeq: 0, released: false };
@@ -27,12 +26,12 @@ export class Erasures {
   /** The cells among them that the run has written or deleted. */
   readonly #written = new Holders<Hold>();
 
-  constructor(session: Session, run: RunView, unsure: ColumnSet) {
+  constructor(session: Session, run: RunView) {
     this.#session = session;
     this.#run = run;
     for (const table of session.schema.tables) {
       const columns = table.columns.flatMap(({ name }, i) =>
-        unsure.has(table.name, name) && !run.isOld(table, i) ? i : [],
+        run.unsure.has(table.name, name) && !run.isOld(table, i) ? i : [],
       );
       if (columns.length > 0) this.#columns.set(table, columns);
     }

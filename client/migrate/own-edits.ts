@@ -3,6 +3,7 @@ import type { Arrival } from '../apply/rebase.ts';
 import { isBackfill } from '../seal/clock.ts';
 import type { Cells, Change } from '../seal/transaction.ts';
 import type { ColumnSet } from './column-set.ts';
+import { isUnseen } from './unseen-writes.ts';
 
 /**
  * What counts of a void migration's update, if its author had edited the row after `seenUpto`, which is as far as the
@@ -24,7 +25,7 @@ export function overOwnEdit(
   const edited = written.filter(({ name }) => own.some(([column]) => column === name));
   const others = written.filter((column) => !edited.includes(column));
   const isFresh =
-    !writes.some(([, , by, seq]) => by !== origin && seq > basis) &&
+    !writes.some((write) => isUnseen(write, { origin, basis })) &&
     !others.some(({ name }) => old.has(table.name, name));
   // Other rows may name the store's value of a unique column or a foreign key, which the tool can have drawn at random.
   const taken = [...edited, ...others.filter(({ watched }) => isFresh && !watched)];

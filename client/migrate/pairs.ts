@@ -1,15 +1,14 @@
 /** The two changes of a pair count together, and only while the row is there as the tool found it. See find-pairs.ts. */
-import type { Arrival } from '../apply/rebase.ts';
 import type { Writer } from '../apply/writer.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, rowName, type Table } from '../schema/table.ts';
 import { isBackfill } from '../seal/clock.ts';
 import { hasPlace } from '../seal/place.ts';
 import type { Cells, Change } from '../seal/transaction.ts';
-import type { Row } from '../sqlite/value.ts';
-import { Descent, type Span } from './descent.ts';
-import { type IsOld, oldValues } from './find-pairs.ts';
+import { Descent } from './descent.ts';
+import { oldValues } from './find-pairs.ts';
 import { CANDIDATES, resemblance } from './resemblance.ts';
+import type { RunView } from './run-view.ts';
 
 export interface Pair {
   table: Table;
@@ -25,21 +24,6 @@ export interface Pair {
   stands: boolean;
   /** True if it does not stand, and nothing shows that the store has or had the new row. */
   lacking: boolean;
-}
-
-/** A run of a migration tool, as the stream meets it. */
-export interface RunView {
-  arrival: Arrival;
-  /** That of its backfill. */
-  clock: number;
-  /** The earlier runs of its own migrations. */
-  covers: Span;
-  /** If it is void: how far the run that took effect had seen. */
-  seenUpto: number | undefined;
-  resolve(table: Table, cells: Cells): Row;
-  isOld: IsOld;
-  /** False for a change of a void run that may be another program's. That is no tool's row in another form. */
-  isTools(change: Change): boolean;
 }
 
 export function isLooseDelete({ table, before, after }: Pick<Change, 'table' | 'before' | 'after'>): boolean {

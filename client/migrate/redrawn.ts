@@ -7,16 +7,16 @@ import { birthWrite } from '../apply/races.ts';
 import { ViewReader, viewOf } from '../reconcile/diff.ts';
 import type { Session } from '../replica/session.ts';
 import { rowName, type Table } from '../schema/table.ts';
-import { isBackfill } from '../seal/clock.ts';
 import { hasPlace } from '../seal/place.ts';
 import type { Cells, Change } from '../seal/transaction.ts';
 import type { Row } from '../sqlite/value.ts';
 import { Descent } from './descent.ts';
 import { drawnKey, type Key, keyName, looksDrawn } from './drawn-keys.ts';
-import type { RunView } from './pairs.ts';
 import { holdersOf, rekey } from './rekey.ts';
+import type { RunView } from './run-view.ts';
 import { dateSeed, type Likeness, Seeds, seedOf } from './seeds.ts';
 import type { Twins } from './twins.ts';
+import { isUnseen } from './unseen-writes.ts';
 
 export class Redrawn {
   /** The names of the earlier runs' rows that have got this run's keys. */
@@ -120,10 +120,9 @@ export class Redrawn {
       row.forEach((value, i) => {
         const seed = looksDrawn(value) && isOld(holder, i) && rows.get(keyName(value));
         if (!seed) return;
-        const [, clock, origin, seq] =
-          cellsOf(history).find(([column]) => column === holder.columns[i].name) ?? birthWrite(history);
-        const isUnseen = !isBackfill(clock) && origin !== arrival.origin && seq > arrival.basis;
-        if (isUnseen && seq < (seedOf(session, table, seed)?.bornSeq ?? 0)) rows.delete(keyName(value));
+        const write = cellsOf(history).find(([column]) => column === holder.columns[i].name) ?? birthWrite(history);
+        if (isUnseen(write, arrival) && write[3] < (seedOf(session, table, seed)?.bornSeq ?? 0))
+          rows.delete(keyName(value));
       });
     }
     return new Seeds(session, table, this.#run, rows.values());

@@ -8,8 +8,9 @@ import { hasPlace } from '../seal/place.ts';
 import type { Cells, Change } from '../seal/transaction.ts';
 import { type Row, same } from '../sqlite/value.ts';
 import type { Counts } from './counts.ts';
-import { isPaired, type RunView } from './pairs.ts';
+import { isPaired } from './pairs.ts';
 import { Redrawn } from './redrawn.ts';
+import type { RunView } from './run-view.ts';
 import { dateSeed, editedColumns, Seeds } from './seeds.ts';
 import { Twins } from './twins.ts';
 

@@ -3,7 +3,6 @@
  * values match, a row that it inserts takes the place of one that an earlier run of the same migrations has inserted.
  */
 import { cellsOf, type RowHistory } from '../apply/history.ts';
-import { birthWrite } from '../apply/races.ts';
 import { DOUBTED } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { isLoose, rowName, type Table } from '../schema/table.ts';
@@ -11,9 +10,10 @@ import { isBackfill } from '../seal/clock.ts';
 import { exactText, type Row, same } from '../sqlite/value.ts';
 import { Descent } from './descent.ts';
 import { drawnKey } from './drawn-keys.ts';
-import type { RunView } from './pairs.ts';
 import { CANDIDATES, mostAlike, pairUp, resemblance } from './resemblance.ts';
+import type { RunView } from './run-view.ts';
 import { inStoreOrder } from './twins.ts';
+import { unseenWrites } from './unseen-writes.ts';
 
 /** The history's mark for a table where the rows that a replica's migration inserted may be another program's. */
 export function seedDoubtMark(origin: number, { id }: Table): string {
@@ -127,9 +127,9 @@ export class Seeds {
     const sql = "SELECT * FROM _tidemark_history WHERE seq > ? AND mark GLOB '[0-9]*'";
     let first = Infinity;
     for (const history of this.#session.db.all<RowHistory>(sql, [basis])) {
-      const writes = [birthWrite(history), ...cellsOf(history)].filter(([, clock]) => !isBackfill(clock));
-      if (!history.bornSeq) writes.push(['', 0, history.bornOrigin, history.diedSeq]);
-      for (const [, , by, seq] of writes) if (by !== origin && seq > basis) first = Math.min(first, seq);
+      const { bornSeq, bornOrigin, diedSeq } = history;
+      for (const [, , , seq] of unseenWrites(history, { origin, basis })) first = Math.min(first, seq);
+      if (!bornSeq && bornOrigin !== origin && diedSeq > basis) first = Math.min(first, diedSeq);
     }
     return first;
   }

@@ -5,13 +5,12 @@
 import { hash } from 'node:crypto';
 import { cellsOf } from '../apply/history.ts';
 import { NOWHERE } from '../apply/keep.ts';
-import { birthWrite } from '../apply/races.ts';
 import type { Standpoint } from '../conflicts/numbers.ts';
 import { changeOf, type Keepsake, type Reissuer } from '../reconcile/reissuer.ts';
 import type { Session } from '../replica/session.ts';
 import { generationOf } from '../schema/journal.ts';
 import { isLoose, rowName, type Table } from '../schema/table.ts';
-import { backfillClock, isBackfill } from '../seal/clock.ts';
+import { backfillClock } from '../seal/clock.ts';
 import { hasPlace } from '../seal/place.ts';
 import type { Sealable } from '../seal/sealer.ts';
 import { Birth, type Cells, type Change, type Transaction } from '../seal/transaction.ts';
@@ -20,6 +19,7 @@ import { ColumnSet } from './column-set.ts';
 import { followRows, looseRowOf, looseTableOf } from './follow-rows.ts';
 import type { Migration } from './migration.ts';
 import { isLooseDelete, isPaired } from './pairs.ts';
+import { unseenWrites } from './unseen-writes.ts';
 
 const UNCERTAIN =
   "A migration made this of a write that was still unsent, and it cannot be told whether the store's value should stay.";
@@ -202,10 +202,7 @@ export class UnsentBackfill {
 
   /** The columns that applications have written since `basis`, with '' for an insert. */
   #unseen(name: string, basis: number): string[] {
-    const history = this.#session.rebase.history.get(name);
-    return [birthWrite(history), ...cellsOf(history)].flatMap(([column, clock, , seq]) =>
-      seq > basis && !isBackfill(clock) ? [column] : [],
-    );
+    return unseenWrites(this.#session.rebase.history.get(name), { basis }).map(([column]) => column);
   }
 
   #held(change: Change): Row | undefined {
