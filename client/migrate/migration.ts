@@ -34,7 +34,10 @@ export interface Migration {
   seen: Record<string, string[]>;
   /** By table, the columns in which its changes may include other processes' writes that capture missed. */
   doubted: Record<string, string[]>;
-  /** As `doubted`, where nothing shows that anyone but the tool wrote, and nothing rules it out. */
+  /**
+   * As `doubted`, where nothing shows that anyone but the tool wrote, and nothing rules it out. A table without a key is
+   * also listed, with no column, if its pairs may be wrong.
+   */
   unwatched?: Record<string, string[]>;
   /** The settings that its author did not know the store to have. They count even if it is void. It takes format 3. */
   brings?: Settings;

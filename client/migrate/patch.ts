@@ -9,7 +9,7 @@ import type { Connection } from '../sqlite/connection.ts';
 import { quote } from '../sqlite/sql.ts';
 import { foldCase } from '../sqlite/value.ts';
 import { withEffects } from './bystanders.ts';
-import { hasNewValues, isRenumbered, type Paired, pairedByOrder, pairedByRowid, pairedByValues } from './find-pairs.ts';
+import { type Comparison, hasNewValues, type Paired, pairedByValues, pairRows } from './find-pairs.ts';
 import type { Migration } from './migration.ts';
 
 /** What has become of a table. */
@@ -140,7 +140,9 @@ export function findPatch(
       const earlier = { from: source(), columns: carried(db, old, table, sources, reshaped) };
       const reader = new ViewReader(db, table, earlier, table.key);
       const isNew = (number: bigint) => !reader.read(table.columns.map(() => number));
-      add(table, comparison(db, { ...succession, table }, earlier, !!widely && !ordinary), true, isNew);
+      const { effects, isSure } = comparison(db, { ...succession, table }, earlier, !!widely && !ordinary);
+      if (!isSure) patch.unwatched[table.name] ??= [];
+      add(table, effects, true, isNew);
       continue;
     }
     if (table) patch.replaced.push(table.name);
@@ -164,7 +166,7 @@ function comparison(
   { old, table, sources }: Succession & { table: Table },
   earlier: View,
   pairs: boolean,
-): () => IteratorObject<Paired> {
+): Comparison {
   const shared = [...sources.keys()].filter((i) => sources[i] >= 0);
   if (
     pairs &&
@@ -172,16 +174,11 @@ function comparison(
     table.rowid &&
     table.rowid === old.rowid &&
     hasNewValues(db, table, earlier, shared)
-  ) {
-    const page = (database: string, { name }: Table) =>
-      db.row(`SELECT rootpage FROM ${database}.sqlite_master WHERE type = 'table' AND name = ?`, [name])?.[0];
-    // A rebuilt table can land on its old page.
-    const isInPlace = page('main', old) === page('live', table) && !isRenumbered(db, table, earlier);
-    const pair = isInPlace ? pairedByRowid : pairedByOrder;
-    return () => pair(db, table, earlier);
-  }
+  )
+    return pairRows(db, old, table, earlier, shared);
   const effects = () => diff(db, table, earlier, viewOf('live', table));
-  return sources.includes(-1) ? () => pairedByValues(effects(), (_, i) => sources[i] >= 0) : effects;
+  const filled = () => pairedByValues(effects(), (_, i) => sources[i] >= 0);
+  return { effects: sources.includes(-1) ? filled : effects, isSure: true };
 }
 
 /** The old rows as the new table would hold them if the migration changed no value. */
