@@ -58,7 +58,9 @@ export class Framer {
     const stamped = `_tidemark_stamp(NEW.kind & 7 = ${Logged.new})`;
     // Stamping a row before it is written is cheaper, but cannot copy the columns that a later migration adds to the log.
     const values = valueColumns(width);
+    // The read brings the handle's copy of the schema up to date, in which the log may have been narrower.
     this.#install = `
+      SELECT 1 FROM main.sqlite_master LIMIT 1;
       ${UNFRAME};
       CREATE TEMP TRIGGER _tidemark_stamp BEFORE INSERT ON main._tidemark_log 
       WHEN NEW.stamp >= 0 AND NEW.kind >> ${WIDTH_SHIFT} <= ${width} BEGIN
