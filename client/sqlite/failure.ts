@@ -1,8 +1,11 @@
+import { statfsSync } from 'node:fs';
+import { dirname } from 'node:path';
 import { type ErrorKind, TidemarkError } from '../../protocol/errors.ts';
 
 const NODE_CODES: Record<number, string> = {
   5: 'BUSY',
   8: 'READONLY',
+  10: 'IOERR',
   13: 'FULL',
   14: 'CANTOPEN',
   19: 'CONSTRAINT',
@@ -30,6 +33,20 @@ const KINDS: Record<string, [ErrorKind, string]> = {
   NOTADB: ['not-sqlite', 'is not a SQLite database'],
 };
 
+/** What SQLite writes at a time as it grows the index of the WAL. */
+const WAL_INDEX_BYTES = 32 << 10;
+
+/** SQLite says FULL only for pages. Where it cannot make or grow the files beside the database, it has other codes. */
+function isDiskFull(path: string): boolean {
+  try {
+    const { bavail, bsize, blocks } = statfsSync(dirname(path));
+    return blocks > 0 && bavail * bsize < WAL_INDEX_BYTES;
+  } catch {
+    // The folder itself is out of reach, which SQLite's own error says.
+    return false;
+  }
+}
+
 /** Gives a driver's error its kind. Other errors pass through. */
 export function explain(error: unknown, path: string): unknown {
   const code = resultCode(error);
@@ -40,6 +57,9 @@ export function explain(error: unknown, path: string): unknown {
     const text = `The schema of ${path} needs the ${lacking[1]} ${lacking[2]}, which this connection lacks.`;
     return new TidemarkError('setup-needed', text, { cause: error });
   }
-  const [kind, what] = KINDS[code] ?? ['database', 'failed'];
+  const [kind, what] = KINDS[['IOERR', 'CANTOPEN'].includes(code) && isDiskFull(path) ? 'FULL' : code] ?? [
+    'database',
+    'failed',
+  ];
   return new TidemarkError(kind, `${path} ${what} (${message}).`, { cause: error });
 }

@@ -50,8 +50,10 @@ export async function runRound(link: Link, puller: Puller, pulls: boolean): Prom
   const unreachable = push.status === 'refused' && push.kind !== 'quota' && isTransient(errorOf(push));
   const pull: StepReport = unreachable
     ? { status: 'skipped', kind: push.kind }
-    : pulls
-      ? await attempt(puller.pull(placed))
-      : { status: 'skipped' };
+    : push.kind === 'locked'
+      ? push
+      : pulls
+        ? await attempt(puller.pull(placed))
+        : { status: 'skipped' };
   return { push: { ...push, segments: pusher.sent }, pull: { ...pull, transactions: puller.received } };
 }

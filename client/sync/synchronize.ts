@@ -55,7 +55,7 @@ export async function synchronize(engine: Engine, options: CallOptions): Promise
       if (upkeep) report.upkeep = upkeep;
     }
     // An idle round writes only if it has news of the relay's clock.
-    const heard = environment.time.record;
+    const heard = !steps.some(({ kind }) => kind === 'locked') && environment.time.record;
     if (heard && !(Math.abs(heard.offsetMs - (readState(db).offsetMs ?? Infinity)) < OFFSET_NOISE_MS))
       await engine.transact(() => {}).catch(engine.ignoreRefusal);
     return report;
