@@ -25,7 +25,8 @@ export const HINTS = {
   'clock-ahead': "Set this device's clock right. Its writes are kept and go out afterwards.",
   'future-clock': "Set this device's clock right, then sync again.",
   // The stream
-  segment: 'The segment is damaged or forged. Sync again; if it stays, tell the owner of the store.',
+  segment:
+    'The segment is damaged or forged. Sync again; if it stays on every replica, an owner runs `tidemark reseed`.',
   'below-floor': 'The stream repeats or reorders a transaction. Tell the owner of the store.',
   'replica-gap': 'A segment is missing from the stream. Tell the operator of the relay.',
   'replica-replay': 'A segment came twice. Tell the operator of the relay.',

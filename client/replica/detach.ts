@@ -1,14 +1,24 @@
 import { rmSync } from 'node:fs';
 import { TidemarkError } from '../../protocol/errors.ts';
 import { lockPath } from '../migrate/lock.ts';
+import { readSchema } from '../schema/schema.ts';
+import type { Connection } from '../sqlite/connection.ts';
 import type { Environment } from './environment.ts';
 import { uninstall } from './install.ts';
-import { readEnrolled } from './state.ts';
+import { changesIn } from './replica.ts';
+import { type Enrolled, isUnrecorded, readEnrolled, readState } from './state.ts';
 import { countUnsent } from './status.ts';
 
 export interface DetachOptions {
   /** Goes ahead though writes are unsent. They stay in this file, and reach no other. */
   force?: boolean;
+}
+
+function unsentChanges(db: Connection, enrolled: Enrolled): string[] {
+  const { settings, members } = enrolled.definition;
+  const state = readState(db);
+  if (state.migrating || isUnrecorded(state)) return ['a migration has yet to be compared with the stream'];
+  return changesIn(db, readSchema(db, settings, members), enrolled);
 }
 
 /** Removes all of Tidemark from the file. The device's key file stays, since a copy of the database may use it. */
@@ -21,6 +31,8 @@ export async function detachFile({ db, whenFree }: Environment, { force = false 
       const unsent = enrolled.finished && !force ? countUnsent(db) : 0;
       if (unsent > 0)
         throw new TidemarkError('unsent', `${db.path} has ${unsent} unsent ${unsent === 1 ? 'change' : 'changes'}.`);
+      const [change] = enrolled.finished && !force ? unsentChanges(db, enrolled) : [];
+      if (change) throw new TidemarkError('unsent', `${db.path} may have writes that were not captured: ${change}.`);
       uninstall(db);
     }),
   );

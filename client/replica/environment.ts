@@ -6,6 +6,7 @@ import { type Driver, type Handle, locate, prepareForWriting } from '../sqlite/h
 import { whenFree } from '../sqlite/patience.ts';
 import type { Fetch, MemberOptions, Random } from '../stream/index.ts';
 import { RelayTime } from '../sync/relay-time.ts';
+import { fileIdentity } from './install.ts';
 
 const CACHE_KIB = 16 * 1024;
 
@@ -27,6 +28,8 @@ export interface OpenOptions<H extends Handle = Handle> {
 export interface Environment {
   handle: Driver;
   db: Connection;
+  /** The identity of the file that they have open. */
+  file: string;
   time: RelayTime;
   member: MemberOptions;
   now(): number;
@@ -74,7 +77,18 @@ export async function withEnvironment<H extends Handle, T>(
       if ((await patiently(() => connection.pragma<string>('journal_mode = WAL'))) === 'wal') return;
       throw new TidemarkError('database', `${path} cannot be put in WAL mode.`, { hint: 'Keep it on a local disk.' });
     };
-    return await work({ handle, db, time, member, now, random, connect, whenFree: patiently, useWal });
+    return await work({
+      handle,
+      db,
+      file: fileIdentity(path),
+      time,
+      member,
+      now,
+      random,
+      connect,
+      whenFree: patiently,
+      useWal,
+    });
   } catch (error) {
     db?.close();
     throw explain(error, path);

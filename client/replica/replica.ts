@@ -165,7 +165,7 @@ export class Replica {
   }
 }
 
-function changesIn(db: Connection, schema: Schema, { definition }: Enrolled): string[] {
+export function changesIn(db: Connection, schema: Schema, { definition }: Enrolled): string[] {
   const changes = differences(shapeOf({ ...definition, objects: schema.objects }), shapeOf(definition));
   for (const { name } of uncaptured(db, schema)) changes.push(`${name} has lost its capture triggers`);
   for (const { name, reason } of schema.unsynced) if (reason === NEW_TABLE) changes.push(`the table ${name} is new`);

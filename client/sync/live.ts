@@ -1,5 +1,7 @@
+import { existsSync } from 'node:fs';
 import { type ErrorKind, TidemarkError } from '../../protocol/errors.ts';
 import type { Engine } from '../replica/engine.ts';
+import { fileIdentity } from '../replica/install.ts';
 import { readState } from '../replica/state.ts';
 import { backoffMs, sleep } from '../stream/index.ts';
 import { Puller } from './pull.ts';
@@ -135,15 +137,18 @@ export class Live {
     const pusher = new Pusher(link);
     const puller = new Puller(link);
     let busy = false;
+    let takenSeq = 0;
     void socket.closed.then(() => ended.abort());
     this.#host.report({ state: 'connected' });
     const sides = [
       persist('pull', async () => {
         const { seq, hash } = readState(link.replica.db);
+        takenSeq = seq;
         for await (const page of socket.subscribe({ seq, hash }, { signal })) {
           // Taking a page seals the log, so each echo would cut a burst.
           await pusher.gather();
           await puller.take(page);
+          takenSeq = page.end.seq;
           note('pull');
           this.#planUpkeep(puller, signal);
           this.#wakePush?.();
@@ -153,11 +158,17 @@ export class Live {
         signal.throwIfAborted();
         const ailment = findAilment(engine);
         if (ailment) throw ailment;
+        if (readState(engine.db).seq < takenSeq)
+          throw new TidemarkError('store-behind', 'The file has been restored from a backup.');
         // A write after a pause goes at once. Only writes that came during the last push wait for more.
         if (busy) await pusher.gather();
         busy = pusher.hasWork;
         if (busy) await pusher.push();
-        else await this.#commit(signal);
+        else {
+          // What the application has written to a file that is gone still goes out first.
+          this.#requireSameFile();
+          await this.#commit(signal);
+        }
         note('push');
       }),
     ];
@@ -170,6 +181,15 @@ export class Live {
       this.#wakePush = undefined;
       clearTimeout(this.#upkeep);
       this.#upkeep = undefined;
+    }
+  }
+
+  #requireSameFile(): void {
+    const { db, environment } = this.#engine;
+    if (!existsSync(db.path) || fileIdentity(db.path) !== environment.file) {
+      throw new TidemarkError('closed', `${db.path} has been moved, replaced or deleted while it was open.`, {
+        hint: 'Close the database, and open it again.',
+      });
     }
   }
 
