@@ -65,9 +65,8 @@ export function signedFormat<T extends object>(what: string, body: Format<T>) {
       const encoded = body.encode(value);
       const hash = hashOf(store, encoded);
       const signature = signer.sign(hash);
-      const bytes = new Uint8Array(encoded.length + SIGNATURE_BYTES);
-      bytes.set(encoded);
-      bytes.set(signature, encoded.length);
+      const bytes = new Uint8Array(encoded.buffer.transferToFixedLength(encoded.length + SIGNATURE_BYTES));
+      bytes.set(signature, bytes.length - SIGNATURE_BYTES);
       return { ...value, bytes, hash, signature };
     },
     /** Parses and hashes. The caller checks the signature, since only the roster knows the key. */

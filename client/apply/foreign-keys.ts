@@ -1,5 +1,5 @@
 import { changes, type Effect } from '../capture/net.ts';
-import { isNumbered, type Reference } from '../schema/table.ts';
+import { isLoose, isNumbered, type Reference } from '../schema/table.ts';
 import type { Row } from '../sqlite/value.ts';
 import { childMark } from './footprint.ts';
 import { Refusal } from './refusal.ts';
@@ -79,7 +79,8 @@ export function missingParent({ child, parent }: Reference): Refusal {
 
 /** As much of an effect as {@link checkForeignKeys} reads, if anything. */
 export function keysOnly({ table, name, before, after }: Effect): Effect[] {
-  const watched = (row: Row | null) => row?.map((value, i) => (table.columns[i].watched ? value : undefined)) ?? null;
+  const watched = (row: Row | null) =>
+    row && !isLoose(table, row) ? row.map((value, i) => (table.columns[i].watched ? value : undefined)) : row;
   const isKeyed = table.columns.some(({ watched }, i) => watched && changes({ before, after }, i));
   return isKeyed && table.references.length + table.referencedBy.length > 0
     ? [{ table, name, before: watched(before), after: watched(after) }]

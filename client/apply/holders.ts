@@ -54,6 +54,15 @@ export class Holders<T extends Hold> {
     return undefined;
   }
 
+  /** It reads the mark's whole chain, so it suits marks that few hold. */
+  some(hash: number, test: (hold: T) => boolean): boolean {
+    for (let at = this.#buckets[hash & (this.#buckets.length - 1)]; at !== NONE; at = this.#next[at]) {
+      const hold = this.#holds[this.#owners[at]];
+      if (this.#hashes[at] === hash && !hold.released && test(hold)) return true;
+    }
+    return false;
+  }
+
   #link(hash: number, hold: T): void {
     const entry = this.#size++;
     if (this.#holds.at(-1) !== hold) this.#holds.push(hold);

@@ -7,7 +7,7 @@ import { changes } from '../capture/net.ts';
 import { outline } from '../schema/names.ts';
 import type { Schema } from '../schema/schema.ts';
 import type { Table } from '../schema/table.ts';
-import { Birth, isPart, type Transaction } from '../seal/transaction.ts';
+import { Birth, type Transaction } from '../seal/transaction.ts';
 import type { Step } from './plan.ts';
 
 /** Planning passes over a change to this table, and a delete there is no conflict. */
@@ -21,7 +21,7 @@ export function uncheckedTables({ tables, triggers }: Schema): Set<Table> {
 
 /** The indexes of the steps, as written, that can be kept. */
 export function keepable(transaction: Transaction, steps: Step[], unchecked: Set<Table>): number[] {
-  if (isPart(transaction) || transaction.settles !== null || transaction.inherits || transaction.migration) return [];
+  if (transaction.settles !== null || transaction.inherits || transaction.migration) return [];
   const isKeepable = (step: Step) => {
     const { table, before, after, index } = step;
     return (

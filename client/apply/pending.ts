@@ -1,9 +1,11 @@
+import { discard } from '../memory.ts';
 import type { Names } from '../schema/names.ts';
 import { isLoose, numberNamed, type Table } from '../schema/table.ts';
 import { decodeSteps, encodeSteps, listOutbox, type Outbox } from '../seal/outbox.ts';
 import { isPart, type Transaction } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Row } from '../sqlite/value.ts';
+import { ContestedMarks } from './contested.ts';
 import { Footprint, opposite } from './footprint.ts';
 import { type Hold, Holders, hashOf } from './holders.ts';
 import { keepable, uncheckedTables } from './keep.ts';
@@ -29,8 +31,8 @@ export interface Pending {
   kept?: Set<number>;
   /** How often one of those has had to go since its last replay. */
   hits?: number;
-  /** Once a replay has found it contested: every mark that it has had since. */
-  contested?: string[];
+  /** A replay has found it contested. Its row in the table has every mark that it has had since. */
+  contested?: boolean;
   /** The numbers that its rows last had, by the names that they were inserted under. */
   numbers?: Map<string, bigint>;
   /** While it is rewound: the local values of the rows that it inserted, by index. */
@@ -46,7 +48,8 @@ interface Claim extends Hold {
 /** Steps that have to come off the tables. */
 export interface Rewind {
   pending: Pending;
-  steps: Step[];
+  /** Those of a part are read anew each time, so that a whole run is never in memory. */
+  steps(): Step[];
 }
 
 /** Each hit costs a pass over the transaction, so after this many nothing of it is kept. */
@@ -82,8 +85,8 @@ export class Pendings {
   #supplied = new Holders<Claim>();
   #assigned = new Holders<Claim>();
   #marks = new Holders<Claim>();
-  /** For each mark, the contested ones that have had it. */
-  readonly #contested = new Map<string, Set<number>>();
+  readonly contested = new ContestedMarks();
+  readonly #borrowed = new Map<number, DisposableStack>();
   readonly #unchecked: Set<Table>;
   readonly #highest = new Map<Table, bigint>();
 
@@ -94,17 +97,18 @@ export class Pendings {
     this.#unchecked = uncheckedTables(names.schema);
     const rebased = new Map(
       db
-        .all<{ localSeq: number; aside: number; contested: string | null; kept: string | null }>(
-          'SELECT localSeq, steps IS NULL AS aside, contested, kept FROM _tidemark_rebased',
+        .all<{ localSeq: number; aside: number; contested: number; kept: string | null }>(
+          'SELECT localSeq, steps IS NULL AS aside, contested NOT NULL AS contested, kept FROM _tidemark_rebased',
         )
         .map((row) => [row.localSeq, row]),
     );
     for (const { replicaSeq } of listOutbox(db)) {
-      outbox.open(replicaSeq, true).transactions.forEach((transaction, position) => {
+      using segment = outbox.borrow(replicaSeq);
+      segment.transactions.forEach((transaction, position) => {
         const pending = this.add(transaction, replicaSeq, position);
         const stored = rebased.get(pending.localSeq);
         if (stored) pending.state = stored.aside ? 'aside' : 'rebased';
-        if (stored?.contested) this.contest(pending, JSON.parse(stored.contested));
+        if (stored?.contested) this.#contest(pending, this.#contestedMarks(pending));
         if (stored?.kept) pending.kept = new Set(JSON.parse(stored.kept));
         this.claim(pending, transaction, this.stepsOf(pending));
       });
@@ -141,12 +145,19 @@ export class Pendings {
       this.#highest.clear();
       [this.#marks, this.#supplied, this.#assigned] = [new Holders(), new Holders(), new Holders()];
     }
-    for (const mark of pending.contested ?? []) {
-      const holders = this.#contested.get(mark);
-      if (holders?.delete(pending.localSeq) && holders.size === 0) this.#contested.delete(mark);
-    }
+    if (pending.contested) this.contested.remove(pending.localSeq, () => this.#contestedMarks(pending));
     if (pending.state !== 'written')
       this.#db.run('DELETE FROM _tidemark_rebased WHERE localSeq = ?', [pending.localSeq]);
+  }
+
+  /** Keeps a part decoded for the caller's scope, and frees its memory then. No blob of it may be kept beyond that. */
+  borrow({ part, replicaSeq, localSeq }: Pending): Disposable | undefined {
+    if (!part || this.#borrowed.has(localSeq)) return undefined;
+    const scope = new DisposableStack();
+    scope.use(this.#outbox.borrow(replicaSeq));
+    scope.defer(() => this.#borrowed.delete(localSeq));
+    this.#borrowed.set(localSeq, scope);
+    return scope;
   }
 
   transactionOf({ replicaSeq, position }: Pending): { transaction: Transaction; basis: number } {
@@ -162,40 +173,36 @@ export class Pendings {
     const { steps } = this.#db.get('SELECT steps FROM _tidemark_rebased WHERE localSeq = ?', [localSeq]) as {
       steps: Uint8Array;
     };
+    this.#borrowed.get(localSeq)?.adopt(steps, discard);
     return [...decodeSteps(steps, this.#names), ...standing];
   }
 
-  /** Stores the effects of one that no longer stands as written; null if it is set aside for now. */
-  rebase(pending: Pending, steps: Step[] | null): void {
-    const { localSeq, contested, kept } = pending;
+  /** Stores the effects of one that no longer stands as written; null if it is set aside for now. `marks` are given if it is contested. */
+  rebase(pending: Pending, steps: Step[] | null, marks?: string[]): void {
+    const { localSeq, kept } = pending;
+    const had = pending.contested ? this.#contestedMarks(pending) : [];
+    const all = [...new Set([...had, ...(marks ?? [])])];
+    if (marks) this.#contest(pending, all.slice(had.length));
     Object.assign(pending, { state: steps ? 'rebased' : 'aside', hits: 0 });
+    const moved = steps?.filter(({ index }) => !kept?.has(index));
+    const bytes = moved ? encodeSteps(moved, this.#names.layout) : null;
     this.#db.run('INSERT OR REPLACE INTO _tidemark_rebased VALUES (?, ?, ?, ?)', [
       localSeq,
-      steps &&
-        encodeSteps(
-          steps.filter(({ index }) => !kept?.has(index)),
-          this.#names.layout,
-        ),
-      contested ? JSON.stringify(contested) : null,
+      bytes,
+      pending.contested ? JSON.stringify(all) : null,
       kept ? JSON.stringify([...kept]) : null,
     ]);
+    if (bytes) discard(bytes);
   }
 
-  /** Notes what the history will say once it is sequenced, so that a replay judges what the stream will judge. */
-  contest(pending: Pending, marks: string[]): void {
-    pending.contested = [...new Set([...(pending.contested ?? []), ...marks])];
-    for (const mark of marks) {
-      this.#contested.set(mark, (this.#contested.get(mark) ?? new Set<number>()).add(pending.localSeq));
-    }
+  #contest(pending: Pending, marks: string[]): void {
+    pending.contested = true;
+    this.contested.add(pending.localSeq, marks, pending.part !== undefined);
   }
 
-  isContestedBefore(mark: string, localSeq: number): boolean {
-    return (
-      this.#contested
-        .get(mark)
-        ?.values()
-        .some((holder) => holder < localSeq) ?? false
-    );
+  #contestedMarks({ localSeq }: Pending): string[] {
+    const [json] = this.#db.list('SELECT contested FROM _tidemark_rebased WHERE localSeq = ?', [localSeq]) as [string];
+    return JSON.parse(json);
   }
 
   /** Indexes the effects that it has on the tables. */
@@ -237,8 +244,13 @@ export class Pendings {
 
   /** Marks it as rewound, and says what that takes. With `keeps`, all that can stay does, but for the row named `mark`. */
   loosen(pending: Pending, keeps: boolean, mark?: string): Rewind {
-    const standing = this.stepsOf(pending);
     this.release(pending);
+    if (pending.part) {
+      const standing = { ...pending };
+      pending.state = 'rewound';
+      return { pending, steps: () => this.stepsOf(standing) };
+    }
+    const standing = this.stepsOf(pending);
     pending.hits = (pending.hits ?? 0) + 1;
     const fresh = () => keepable(this.transactionOf(pending).transaction, standing, this.#unchecked);
     const kept = new Set(
@@ -246,11 +258,11 @@ export class Pendings {
     );
     for (const { name, index } of standing) if (name === mark) kept.delete(index);
     Object.assign(pending, { state: 'rewound', kept: kept.size > 0 ? kept : undefined });
-    if (kept.size === 0) return { pending, steps: standing };
+    if (kept.size === 0) return { pending, steps: () => standing };
     const claim = { localSeq: pending.localSeq, released: false, pending };
     pending.claim = claim;
     for (const { name, index } of standing) if (kept.has(index)) this.#marks.add(hashOf(name), claim);
-    return { pending, steps: standing.filter(({ index }) => !kept.has(index)) };
+    return { pending, steps: () => standing.filter(({ index }) => !kept.has(index)) };
   }
 
   /** Loosens all above `localSeq` that clash with the marks, and all later ones that clash with those. Newest first. */
@@ -265,7 +277,10 @@ export class Pendings {
       }
     };
     collect(marks, localSeq);
-    for (const { pending, steps } of found) collect(this.marksOf(pending, steps), pending.localSeq);
+    for (const { pending, steps } of found) {
+      using _ = this.borrow(pending);
+      collect(this.marksOf(pending, steps()), pending.localSeq);
+    }
     return found.length > 1 ? found.sort((a, b) => b.pending.localSeq - a.pending.localSeq) : found;
   }
 

@@ -1,4 +1,3 @@
-import type { Effect } from '../capture/net.ts';
 import { addLosses, addSetAside, addSkipped, isKnownConflict, openConflict, settle } from '../conflicts/table.ts';
 import { gatherDoubted } from '../migrate/doubts.ts';
 import { followRows } from '../migrate/follow-rows.ts';
@@ -6,6 +5,7 @@ import { recordRecovery } from '../reconcile/recovery.ts';
 import type { Definition } from '../schema/definition.ts';
 import type { Names } from '../schema/names.ts';
 import type { Table } from '../schema/table.ts';
+import { decodeSteps, encodeSteps } from '../seal/outbox.ts';
 import { type Birth, type Transaction, transactionId } from '../seal/transaction.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { FirstRows } from './first-rows.ts';
@@ -132,7 +132,8 @@ export class Rebase {
   /** The last part of a large transaction has arrived. `parts` gives all of them in order, one in memory at a time. */
   applyRun(parts: () => Iterable<Transaction>, arrival: Arrival, { localSeq: last, part = 0 }: Transaction): void {
     const pendings = this.#pendings;
-    const own = arrival.replica === this.#context.state.replica;
+    const { names, state } = this.#context;
+    const own = arrival.replica === state.replica;
     const run = own ? Array.from({ length: part + 1 }, (_, i) => pendings.get(last - i) as Pending) : [];
     if (own && run.every(({ state }) => state === 'written')) {
       for (const part of parts()) this.echo(part, arrival);
@@ -143,7 +144,8 @@ export class Rebase {
     this.history.flush();
     this.#writer.triggers.restore();
     this.#db.run('SAVEPOINT _tidemark_run');
-    const keyed: Effect[] = [];
+    // Encoded, since a value would keep all of its part in memory.
+    const keyed: Uint8Array[] = [];
     let contested = false;
     let refusal: Refusal | null = null;
     for (const part of parts()) {
@@ -153,9 +155,10 @@ export class Rebase {
       contested ||= outcome.contested;
       if (own) this.unsequenced.land(pendings.get(part.localSeq) as Pending, part, outcome.steps);
       if (!arrival.relaxed && !this.history.isCalm(arrival.origin, arrival.basis))
-        for (const step of outcome.steps) keyed.push(...keysOnly(step));
+        keyed.push(encodeSteps(outcome.steps.flatMap(keysOnly), names.layout));
     }
-    if (contested) refusal ??= checkForeignKeys(this.#writer, keyed, () => false);
+    for (const bytes of contested ? keyed : [])
+      refusal ??= checkForeignKeys(this.#writer, decodeSteps(bytes, names), () => false);
     if (refusal) {
       this.#db.run('ROLLBACK TO _tidemark_run');
       this.#writer.triggers.forget();

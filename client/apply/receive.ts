@@ -12,7 +12,7 @@ import type { Names } from '../schema/names.ts';
 import { differences, isAdditive, shapeOf } from '../schema/shape.ts';
 import { clockMs } from '../seal/clock.ts';
 import { type Body, decodeBody } from '../seal/codec.ts';
-import { outboxHash } from '../seal/outbox.ts';
+import { outboxHash, type Sealed } from '../seal/outbox.ts';
 import { type Change, isPart, type Transaction } from '../seal/transaction.ts';
 import type { VerifiedEntry, VerifiedSegment } from '../stream/index.ts';
 import { pruneHistory } from './history.ts';
@@ -20,7 +20,7 @@ import { admit, findOrigin } from './ledger.ts';
 import { pruneLinks } from './links.ts';
 import type { Arrival } from './rebase.ts';
 import { pruneRenumberings } from './renumberings.ts';
-import { dropStaged, pruneStaged, stage, stagedIds, stagedPlaintext } from './staging.ts';
+import { borrowStaged, dropStaged, pruneStaged, stage, stagedIds, stagedPlaintext } from './staging.ts';
 import { findOpaque } from './strays.ts';
 
 /** The application gets the lock and the event loop back after about this long, though not for a handful of changes. */
@@ -67,9 +67,10 @@ export function receive(first: Session, entries: VerifiedEntry[], reshaper?: Res
         addMembers(db, [entry]);
         if (entry.horizon !== undefined) prune(session, entry.horizon);
       } else {
+        using own = borrowEcho(session, entry);
         let admitted: Admitted;
         try {
-          admitted = admitSegment(session, entry, reshaper !== undefined);
+          admitted = admitSegment(session, entry, own, reshaper !== undefined);
         } catch (error) {
           if (!(error instanceof TidemarkError)) throw error;
           return { ...received, refusal: error };
@@ -116,19 +117,25 @@ interface Admitted {
   opaque: string[];
 }
 
+/** The segment as the outbox holds it, if it is this file's own. */
+function borrowEcho({ db, state, outbox }: Session, { header, hash }: VerifiedSegment) {
+  const isOwn = header.replica === state.replica && outboxHash(db, header.replicaSeq) === hash;
+  return isOwn ? outbox.borrow(header.replicaSeq) : undefined;
+}
+
 /** All that can refuse a segment. It writes only once nothing can. */
-function admitSegment(session: Session, entry: VerifiedSegment, reshapes: boolean): Admitted {
+function admitSegment(session: Session, entry: VerifiedSegment, own: Sealed | undefined, reshapes: boolean): Admitted {
   const { db, state, names, rebase } = session;
   const { seq, hash, header } = entry;
   const { replica, replicaSeq, basis } = header;
-  const echo = replica === state.replica && outboxHash(db, replicaSeq) === hash;
+  const echo = own !== undefined;
   if (replica === state.replica && !echo && !session.renew()) {
     throw new TidemarkError(
       'store-behind',
       `The stream holds a segment ${replicaSeq} of replica ${replica} that this file did not write.`,
     );
   }
-  const body = echo ? { replica, ...session.outbox.open(replicaSeq) } : opened(session, entry);
+  const body = own ? { replica, ...own } : opened(session, entry);
   const { migration, more } = body.transactions[0] ?? {};
   const verdict = migration && !more ? judgeMigration(session.store, migration, seq) : null;
   if (verdict && !reshapes) {
@@ -240,8 +247,13 @@ function applyPart(
   const ids = echo
     ? Array.from({ length: part + 1 }, (_, i) => header.replicaSeq - part + i)
     : stagedIds(db, arrival.origin);
-  const load = (id: number) => (echo ? outbox.open(id) : decodeBody(stagedPlaintext(db, id), names)).transactions[0];
-  rebase.applyRun(() => ids.values().map(load), arrival, fresh[0]);
+  function* parts() {
+    for (const id of ids) {
+      using body = echo ? outbox.borrow(id) : borrowStaged(db, id, names);
+      yield body.transactions[0];
+    }
+  }
+  rebase.applyRun(parts, arrival, fresh[0]);
   dropStaged(db, arrival.origin);
   if (echo) for (const id of ids) outbox.remove(id);
 }

@@ -1,4 +1,7 @@
 /** The parts of a large transaction wait here until its last part arrives. */
+import { discard } from '../memory.ts';
+import type { Names } from '../schema/names.ts';
+import { type Body, decodeBody } from '../seal/codec.ts';
 import type { Connection } from '../sqlite/connection.ts';
 
 export const STAGING_TABLES = {
@@ -17,6 +20,12 @@ export function stagedIds(db: Connection, origin: number): number[] {
 
 export function stagedPlaintext(db: Connection, id: number): Uint8Array {
   return (db.get('SELECT plaintext FROM _tidemark_staged WHERE id = ?', [id]) as { plaintext: Uint8Array }).plaintext;
+}
+
+/** Its memory is freed at the end of the caller's scope, so no blob of it may be kept beyond that. */
+export function borrowStaged(db: Connection, id: number, names: Names): Body & Disposable {
+  const plaintext = stagedPlaintext(db, id);
+  return { ...decodeBody(plaintext, names), [Symbol.dispose]: () => discard(plaintext) };
 }
 
 export function dropStaged(db: Connection, origin: number): void {

@@ -85,13 +85,14 @@ export class Unsequenced {
   #replay(pending: Pending, origin: number, moreToCome: boolean): void {
     const pendings = this.#pendings;
     const { replica } = this.#context.state;
+    using _ = pendings.borrow(pending);
     const { transaction, basis } = pendings.transactionOf(pending);
     const stream = this.setting({ replica, origin, basis, calm: false }, pending.localSeq);
     const setting: Setting = {
       ...stream,
       unsequenced: {
-        isContested: (localSeq) => pendings.get(localSeq)?.contested !== undefined,
-        hasMark: (mark) => pendings.isContestedBefore(mark, pending.localSeq),
+        isContested: (localSeq) => pendings.get(localSeq)?.contested === true,
+        hasMark: (mark) => pendings.contested.hasBefore(mark, pending.localSeq),
       },
       numberOf: (table, birth) => {
         const inserter = pendings.get(birth.localSeq);
@@ -115,8 +116,7 @@ export class Unsequenced {
     const verdict = this.verdict(transaction, replica, aside);
     const followed = followRows(this.#db, this.#context.names.schema, transaction, setting).transaction;
     const { steps, footprint, contested, refusal } = this.merge(followed, setting, verdict, pending);
-    if (contested) pendings.contest(pending, footprint.marks);
-    pendings.rebase(pending, refusal ? null : steps);
+    pendings.rebase(pending, refusal ? null : steps, contested ? footprint.marks : undefined);
     this.land(pending, transaction, steps);
     pendings.release(pending);
     pendings.claim(pending, transaction, steps);
@@ -129,11 +129,16 @@ export class Unsequenced {
   #holdRunTogether(pending: Pending, transaction: Transaction): void {
     const pendings = this.#pendings;
     const { localSeq, part = 0, more } = transaction;
+    if (pending.state !== 'aside' && more) return;
     const run = Array.from({ length: part + 1 }, (_, i) => pendings.get(localSeq - part + i) as Pending);
-    const breaks = (one: Pending) => checkForeignKeys(this.#writer, pendings.stepsOf(one), () => false);
-    if (pending.state !== 'aside' && (more || !run.some(breaks))) return;
+    const breaks = (one: Pending) => {
+      using _ = pendings.borrow(one);
+      return checkForeignKeys(this.#writer, pendings.stepsOf(one), () => false);
+    };
+    if (pending.state !== 'aside' && !run.some(breaks)) return;
     this.#rewind(pendings.loosenClashing([runMark(transaction)], 0));
     for (const one of run) {
+      using _ = pendings.borrow(one);
       pendings.rebase(one, null);
       pendings.claim(one, pendings.transactionOf(one).transaction, []);
     }
@@ -176,7 +181,10 @@ export class Unsequenced {
 
   /** Newest first. */
   #rewind(rewinds: Rewind[]): void {
-    for (const { pending, steps } of rewinds) {
+    for (const rewind of rewinds) {
+      const { pending } = rewind;
+      using _ = this.#pendings.borrow(pending);
+      const steps = rewind.steps();
       for (const { table, before, after, index } of steps) {
         if (!this.#firstTops.has(table)) this.#firstTops.set(table, this.#stream.history.top(table));
         const locals = before ? undefined : this.#writer.rows(table).readLocals(after as Row);

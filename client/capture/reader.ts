@@ -11,10 +11,11 @@ const BATCH_CAPTURES = 1000;
 const BATCH_BYTES = 1 << 20;
 
 /** A larger transaction than either of these is read, sent and stored in parts, so that memory stays bounded. */
-const PART_CAPTURES = 20_000;
-const FIRST_PART_BYTES = 2 << 20;
-/** Small enough to travel inside its segment, with no chunk to upload. */
-const PART_BYTES = 768 << 10;
+const WHOLE_CAPTURES = 20_000;
+const WHOLE_BYTES = 2 << 20;
+/** V8 sizes its heap by how much is in use at each collection, so a part is far smaller. */
+const PART_CAPTURES = 500;
+const PART_BYTES = 256 << 10;
 
 /** How many log rows on each side of a part's end are searched for captures of one row. */
 const SEAM_ROWS = 32;
@@ -72,6 +73,7 @@ export class LogReader {
   #read(continuing: boolean): { runs: LogRow[][]; more: boolean } {
     const runs: LogRow[][] = [];
     let [count, bytes, runBytes] = [0, 0, 0];
+    const part = { captures: 0, bytes: 0, length: 0 };
     for (const row of readLog(this.#db, 0n)) {
       let run = runs[runs.length - 1];
       if (!run || isCut(run[run.length - 1], row)) {
@@ -79,22 +81,30 @@ export class LogReader {
         run = [];
         runs.push(run);
         runBytes = 0;
-      } else if (
-        (run.length >= PART_CAPTURES || runBytes >= (continuing ? PART_BYTES : FIRST_PART_BYTES)) &&
-        ENDS_A_WRITE.includes(kindOf(run[run.length - 1]))
-      ) {
-        // A part is alone in its segment.
-        return runs.length === 1
-          ? { runs: [run.slice(0, this.#partLength(run))], more: true }
-          : { runs: runs.slice(0, -1), more: false };
+      } else if (ENDS_A_WRITE.includes(kindOf(run[run.length - 1]))) {
+        if (part.captures >= PART_CAPTURES || part.bytes >= PART_BYTES) part.length ||= run.length;
+        if (run.length >= WHOLE_CAPTURES || runBytes >= WHOLE_BYTES || (continuing && part.length > 0)) {
+          // A part is alone in its segment.
+          if (runs.length > 1) return { runs: runs.slice(0, -1), more: false };
+          return { runs: [run.slice(0, this.#partLength(run.slice(0, part.length || run.length)))], more: true };
+        }
       }
       const weight = weigh(row);
+      if (!this.#costsAPass(row)) {
+        part.captures++;
+        part.bytes += weight;
+      }
       bytes += weight;
       runBytes += weight;
       count++;
       run.push(row);
     }
     return { runs, more: false };
+  }
+
+  /** Each part with rows that have no key can cost a pass over their table, so those make parts as large as may be. */
+  #costsAPass(row: LogRow): boolean {
+    return kindOf(row) !== Logged.cut && this.#tableOf(row).key.length === 0;
   }
 
   /**
@@ -112,7 +122,8 @@ export class LogReader {
       spans.set(name, [spans.get(name)?.[0] ?? i, i]);
       if (i < latest && i >= latest - SEAM_ROWS) ends.push(i);
     }
-    const parted = (end: number) => [...spans.values()].filter(([first, last]) => first <= end && end < last).length;
+    const wide = [...spans.values()].filter(([first, last]) => first < last);
+    const parted = (end: number) => wide.filter(([first, last]) => first <= end && end < last).length;
     const [best = run.length - 1] = ends.sort((a, b) => parted(a) - parted(b) || b - a);
     return best + 1;
   }

@@ -15,10 +15,10 @@ export interface Announcements {
 /** Emits events for what has happened to the file. It reads them from the file, so it also tells of other processes' merges. */
 export class Announcer {
   readonly #replica: Replica;
-  readonly #emitter: Pick<EventEmitter<Announcements>, 'emit'>;
+  readonly #emitter: Pick<EventEmitter<Announcements>, 'emit' | 'listenerCount'>;
   #seen: { revision: number; seq: number; renumbering: number; membership: string };
 
-  constructor(replica: Replica, emitter: Pick<EventEmitter<Announcements>, 'emit'>) {
+  constructor(replica: Replica, emitter: Pick<EventEmitter<Announcements>, 'emit' | 'listenerCount'>) {
     this.#replica = replica;
     this.#emitter = emitter;
     this.#seen = this.#position();
@@ -34,14 +34,19 @@ export class Announcer {
       const afterSeq = this.#seen.membership === seen.membership ? seen.seq : 1;
       return {
         tables: changedSince(db, seen.revision),
-        renumberings: listRenumberings(db, seen.renumbering),
-        conflicts: unsettledConflicts(db, afterSeq).map((row) => present(db, row)),
+        renumberings: this.#isHeard('renumber') ? listRenumberings(db, seen.renumbering) : [],
+        conflicts: this.#isHeard('conflict') ? unsettledConflicts(db, afterSeq).map((row) => present(db, row)) : [],
       };
     });
     // A listener that throws must not look like a failure of the sync that it hears of.
     for (const renumbering of renumberings) queueMicrotask(() => this.#emitter.emit('renumber', renumbering));
     for (const conflict of conflicts) queueMicrotask(() => this.#emitter.emit('conflict', conflict));
     if (tables.length > 0) queueMicrotask(() => this.#emitter.emit('change', { tables }));
+  }
+
+  /** A large transaction can have as many of these as it has rows. */
+  #isHeard(event: keyof Announcements): boolean {
+    return this.#emitter.listenerCount(event) > 0;
   }
 
   #position() {

@@ -11,6 +11,9 @@ import { type Sealable, seal } from '../seal/sealer.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { State } from './state.ts';
 
+/** Parts are small, and each commit waits for the disk. */
+const PARTS_PER_COMMIT = 4;
+
 /** What a replica keeps in memory between transactions. */
 export interface Parts {
   definition: Definition;
@@ -65,12 +68,14 @@ export class Session {
     this.rebase = new Rebase(this);
   }
 
-  /** Seals one segment's worth of the log. True if that was all of it. */
+  /** Seals one segment's worth of the log, or a few parts of a large transaction. True if that was all of it. */
   sealSome(): boolean {
-    const { commits, drained } = this.#reader.take(this.state.part);
-    this.seal(commits);
-    this.state.part = commits[0]?.more ? this.state.part + 1 : 0;
-    return drained;
+    for (;;) {
+      const { commits, drained } = this.#reader.take(this.state.part);
+      this.seal(commits);
+      this.state.part = commits[0]?.more ? this.state.part + 1 : 0;
+      if (this.state.part % PARTS_PER_COMMIT === 0) return drained;
+    }
   }
 
   sealAll(): void {

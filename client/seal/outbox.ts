@@ -1,9 +1,10 @@
 import type { SegmentFields } from '../../protocol/entry.ts';
 import type { Step } from '../apply/plan.ts';
 import { lastLogId, logLength } from '../capture/log.ts';
-import { effectOf } from '../capture/net.ts';
+import type { Effect } from '../capture/net.ts';
 import { discard } from '../memory.ts';
 import type { Names } from '../schema/names.ts';
+import { rowName, type Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import type { Row } from '../sqlite/value.ts';
 import type { Unpacked } from '../stream/segment.ts';
@@ -111,24 +112,44 @@ export class Outbox {
     return hash;
   }
 
-  /** `passing` says that the caller reads through the outbox, and will not come back to this segment. */
-  open(replicaSeq: number, passing = false): Sealed {
+  open(replicaSeq: number): Sealed {
+    return this.#cache.get(replicaSeq)?.sealed ?? this.#decode(replicaSeq, false).sealed;
+  }
+
+  /**
+   * As {@link open}, for a caller that reads through the outbox. The memory of a part is freed at the end of the
+   * caller's scope, so no blob of it may be kept beyond that.
+   */
+  borrow(replicaSeq: number): Sealed & Disposable {
     const cached = this.#cache.get(replicaSeq);
-    if (cached) return cached.sealed;
+    const { sealed, buffers } = cached ? { ...cached, buffers: undefined } : this.#decode(replicaSeq, true);
+    return {
+      ...sealed,
+      [Symbol.dispose]: () => {
+        if (!buffers || !isPart(sealed.transactions[0])) return;
+        this.#forget(replicaSeq);
+        discard(...buffers);
+      },
+    };
+  }
+
+  #decode(replicaSeq: number, passing: boolean): { sealed: Sealed; buffers: Uint8Array[] } {
     const { basis, unpacked, undo } = this.#read(replicaSeq);
     const { plaintext } = unpacked;
     const { transactions, layout } = decodeBody(plaintext, this.#names);
     const olds = decodeChanges(undo, this.#names).values();
-    const steps = transactions.map(({ changes }) =>
-      changes.flatMap((change, index) => {
+    const steps = transactions.map(({ changes }) => {
+      const written: Step[] = [];
+      changes.forEach((change, index) => {
         const old = change.before && (olds.next().value as Change);
         change.old = old?.table === change.table ? old.before : change.before;
-        return hasPlace(change) ? asWritten(change, index) : [];
-      }),
-    );
+        if (hasPlace(change)) written.push(asWritten(change, index));
+      });
+      return written;
+    });
     const sealed = { basis, layout, transactions, steps };
     this.#remember(replicaSeq, sealed, weightOf(sealed, plaintext, undo), passing);
-    return sealed;
+    return { sealed, buffers: [plaintext, undo] };
   }
 
   #pack(fields: Fields, transactions: Transaction[], plaintext: Uint8Array, lastClock: number) {
@@ -228,9 +249,9 @@ export function settledHere(db: Connection): Set<string> {
 }
 
 /** Steps are stored as changes, with the index in the clock's place. */
-export function encodeSteps(steps: Step[], layout: string): Uint8Array {
+export function encodeSteps(steps: (Effect & { index?: number })[], layout: string): Uint8Array {
   return encodeChanges(
-    steps.map(({ table, before, after, index }) => ({
+    steps.map(({ table, before, after, index = 0 }) => ({
       table,
       before,
       after,
@@ -245,14 +266,16 @@ export function encodeSteps(steps: Step[], layout: string): Uint8Array {
 export function decodeSteps(bytes: Uint8Array, names: Names): Step[] {
   return decodeChanges(bytes, names)
     .filter(hasPlace)
-    .map(({ table, before, after, clock }) => ({
-      ...effectOf(table, before as Row | null, after as Row | null),
-      index: clock,
-    }));
+    .map(({ table, before, after, clock }) => stepOf(table, before as Row | null, after as Row | null, clock));
 }
 
 function asWritten({ table, old, after }: Change, index: number): Step {
   const before = old ? withoutBirths(old) : null;
-  const row = after && withoutBirths(after).map((value, i) => (value === undefined ? before?.[i] : value));
-  return { ...effectOf(table, before, row), index };
+  const row = after && withoutBirths(after);
+  for (let i = 0; row && before && i < row.length; i++) if (row[i] === undefined) row[i] = before[i];
+  return stepOf(table, before, row, index);
+}
+
+function stepOf(table: Table, before: Row | null, after: Row | null, index: number): Step {
+  return { table, name: rowName(table, (before ?? after) as Row), before, after, index };
 }

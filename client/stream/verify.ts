@@ -33,7 +33,7 @@ export interface Position {
   readonly cursor: Cursor;
   head(replica: string): ChainHead | undefined;
   /** Whether this file's outbox holds the segment. */
-  isEcho(hash: string): boolean;
+  isEcho(hash: string, replicaSeq: number): boolean;
 }
 
 interface Placed {
@@ -151,7 +151,7 @@ class Linker {
       throw refuse('segment', 'has numbers out of range');
     }
     requireSizes(segment);
-    step.isEcho = this.#position.isEcho(segment.hash);
+    step.isEcho = this.#position.isEcho(segment.hash, segment.replicaSeq);
     this.#heads.set(segment.replica, segment);
     this.#unproven.push(step);
   }

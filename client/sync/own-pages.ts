@@ -1,5 +1,5 @@
 /**
- * A replica that has just sent a backlog need not download it again. If the relay put it right after the cursor, the
+ * A replica that has just sent a backlog need not download it again. Once the cursor is right before it, the
  * running hash after it can be worked out here, and a read from there has the relay confirm all of it.
  */
 import { advance, type Cursor } from '../../protocol/cursor.ts';
@@ -10,11 +10,25 @@ import { nextToSend } from '../seal/outbox.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { splitPacked } from '../transport/packed.ts';
 
+const LONG_RUN_BYTES = 4 * PAGE_BYTES;
+
 /** A segment that the relay has acknowledged. */
 export interface Placed {
   seq: number;
   replicaSeq: number;
   hash: string;
+  bytes: number;
+}
+
+/** The `seq` at which they begin to follow each other for several pages, or 0. It pays to stop a read there. */
+export function startOfLongRun(placed: readonly Placed[]): number {
+  let [start, bytes] = [0, 0];
+  for (const [i, one] of placed.entries()) {
+    if (one.seq !== placed[i - 1]?.seq + 1) [start, bytes] = [one.seq, 0];
+    bytes += one.bytes;
+    if (bytes > LONG_RUN_BYTES) return start;
+  }
+  return 0;
 }
 
 export class OwnPages {

@@ -5,12 +5,13 @@ import { findOrigin } from '../apply/ledger.ts';
 import { type Reshaper, receive } from '../apply/receive.ts';
 import { TooHasty } from '../apply/writer.ts';
 import { lastLogId } from '../capture/log.ts';
+import { discard } from '../memory.ts';
 import { readMembers, readState } from '../replica/state.ts';
-import { listOutbox } from '../seal/outbox.ts';
+import { outboxHash } from '../seal/outbox.ts';
 import { drainWal } from '../sqlite/wal.ts';
 import { giveTurn, type Verified, type VerifiedEntry } from '../stream/index.ts';
 import { type Link, requireTime } from './link.ts';
-import { OwnPages, type Placed } from './own-pages.ts';
+import { OwnPages, type Placed, startOfLongRun } from './own-pages.ts';
 
 /** From this size on, a page's slices leave copying the WAL to a turn of its own. */
 const LARGE_PAGE_BYTES = 8 * 1024;
@@ -42,12 +43,19 @@ export class Puller {
 
   /** Reads up to the relay's head. `placed` are segments in the outbox that are not worth downloading. */
   async pull(placed: readonly Placed[] = []): Promise<void> {
+    const firstSeq = startOfLongRun(placed);
+    if (firstSeq > readState(this.#link.replica.db).seq + 1) await this.#pullUpto(firstSeq - 1);
     if (placed.length > 0 && (await this.#pullPast(placed))) return;
+    await this.#pullUpto(this.#following?.uptoSeq ?? Infinity);
+  }
+
+  /** It stops with the page that reaches `uptoSeq`. */
+  async #pullUpto(uptoSeq: number): Promise<void> {
     const { replica, transport, signal } = this.#link;
     const { seq, hash } = readState(replica.db);
     for await (const page of transport.read({ seq, hash }, { signal })) {
       await this.take(page);
-      if (page.end.seq >= (this.#following?.uptoSeq ?? Infinity)) break;
+      if (page.end.seq >= uptoSeq) break;
     }
   }
 
@@ -57,7 +65,10 @@ export class Puller {
     const own = new OwnPages(replica.db, placed);
     try {
       for await (const page of transport.read(own.end, { signal })) {
-        for (let echoes = own.next(page); echoes; echoes = own.next(page)) await this.take(echoes);
+        for (let echoes = own.next(page); echoes; echoes = own.next(page)) {
+          await this.take(echoes);
+          discard(...echoes.entries);
+        }
         if (readState(replica.db).seq < page.after) return false;
         await this.take(page);
       }
@@ -77,7 +88,7 @@ export class Puller {
     const isLarge = totalBytes(page.entries) > LARGE_PAGE_BYTES;
     for (let more = true; more; ) {
       const verified = await this.#verify(page);
-      let entries = verified.entries.filter(({ seq }) => seq <= uptoSeq);
+      const entries = verified.entries.filter(({ seq }) => seq <= uptoSeq);
       if (observe) entries.forEach(observe);
       const last = entries.findLast((entry) => entry.type === 'segment');
       if (last) this.wroteLast = last.plaintext === undefined;
@@ -109,7 +120,8 @@ export class Puller {
           total: Math.max(seq, page.head) - this.#fromSeq,
         });
         if (received?.refusal) throw received.refusal;
-        entries = entries.slice(received?.entries ?? 0);
+        const applied = entries.splice(0, received?.entries ?? 0);
+        if (!observe) discard(...applied.flatMap((entry) => (entry.type === 'segment' && entry.plaintext) || []));
         if (isLarge) await giveTurn().then(() => drainWal(db));
         if (entries.length > 0 || page.head > seq) await giveTurn();
       }
@@ -128,11 +140,10 @@ export class Puller {
         const unknown = readMembers(db, member.membershipSeq);
         if (unknown.length > 0) return { unknown };
         const { seq, hash } = readState(db);
-        const own = new Set(listOutbox(db).map((entry) => entry.hash));
         const position = {
           cursor: { seq, hash },
           head: (id: string) => findOrigin(db, id),
-          isEcho: (id: string) => own.has(id),
+          isEcho: (id: string, replicaSeq: number) => outboxHash(db, replicaSeq) === id,
         };
         return { verified: member.verify(page, position, { signal }) };
       });

@@ -3,10 +3,12 @@ import { totalBytes } from '../../protocol/codec.ts';
 import type { ErrorKind } from '../../protocol/errors.ts';
 import { MAX_BATCH_BYTES, MAX_BATCH_ENTRIES } from '../../protocol/limits.ts';
 import { lastLogId } from '../capture/log.ts';
+import { discard } from '../memory.ts';
 import { type OffsetRecord, pauseFor } from '../seal/clock.ts';
 import { lastInOutbox, listOutbox, nextToSend, outboxHash } from '../seal/outbox.ts';
 import { rebuild } from '../seal/sealer.ts';
 import { giveTurn } from '../stream/index.ts';
+import { splitPacked } from '../transport/packed.ts';
 import { type Link, requireTime } from './link.ts';
 import type { Placed } from './own-pages.ts';
 
@@ -104,7 +106,7 @@ export class Pusher {
     const packed = batch.map(({ bytes }) => bytes);
     const { accepted, seqs, refusal } = await transport.append(packed, { signal });
     if (this.#placed?.length || totalBytes(packed) >= BULK_BYTES)
-      this.#placed?.push(...seqs.map((seq, i) => ({ seq, replicaSeq: batch[i].replicaSeq, hash: batch[i].hash })));
+      this.#placed?.push(...seqs.map((seq, i) => ({ ...batch[i], seq, bytes: batch[i].bytes.length })));
     if (accepted > 0) this.#last = { replicaSeq: batch[accepted - 1].replicaSeq, hash: batch[accepted - 1].hash };
     this.sent += accepted;
     onProgress?.({
@@ -112,7 +114,11 @@ export class Pusher {
       done: this.sent,
       total: this.sent + Math.max(0, lastInOutbox(db) - (this.#last?.replicaSeq ?? 0)),
     });
-    if (!refusal) return 'sent';
+    if (!refusal) {
+      // The frame had copies of these. Chunks are given to the socket as they are, so they are not this code's to free.
+      discard(...packed.filter((bytes) => splitPacked(bytes).tail.length === 0));
+      return 'sent';
+    }
 
     const refused = batch[accepted];
     // Another process on this file has rebuilt the segment meanwhile, or has seen its echo.

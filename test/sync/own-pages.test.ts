@@ -62,12 +62,12 @@ test.each(Object.keys(DRIVERS))(
   },
 );
 
-test("a backlog that lands behind another replica's write is read from the relay", async () => {
+test.each([1, 4])("a backlog of %i times the size lands behind another replica's write", async (times) => {
   const [a] = await cluster.start(TABLE, { size: 1 });
   const [b] = await watched(cluster, a);
   a.exec("INSERT INTO t(v) VALUES ('before')");
   await a.sync();
-  writeBacklog(b);
+  for (let i = 0; i < times; i++) writeBacklog(b);
   await b.sync();
   expect(b.store.status().unsent).toBe(0);
   await converge([a, b]);
