@@ -140,7 +140,12 @@ class Redo {
     if (!hasPlace(change) || change.stray) return new Refusal(`The table ${table.name} has no place for it.`);
     const [replacedKey, replacedValues] = [new Map<number, Meant>(), new Map<number, Meant>()];
     const base = change.before && this.#resolve(table, change.before, replacedKey);
-    const values = change.after && this.#resolve(table, change.after, replacedValues, !base);
+    // A value that is given stands in for a row that is still to be retried, too.
+    const overridden = new Set(Object.keys(override ?? {}).map((name) => columnIndex(table, name)));
+    const isDropped = (cell: Cells[number], column: number) =>
+      cell instanceof Birth && overridden.has(column) && !(base && table.key.includes(column));
+    const lost = change.after?.map((cell, column) => (isDropped(cell, column) ? null : cell));
+    const values = lost ? this.#resolve(table, lost, replacedValues, !base) : null;
     if (base instanceof Refusal) return base;
     if (values instanceof Refusal) return values;
     if (values && !base && isNumbered(table)) {

@@ -7,7 +7,7 @@ import type { Origin } from '../apply/ledger.ts';
 import { localSeqOf, mapNumbers, VACANT } from '../conflicts/numbers.ts';
 import { type ConflictRow, isKnownConflict, lostChanges, openConflict, openConflicts } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
-import { numberName, rowName, type Table } from '../schema/table.ts';
+import { isNumbered, numberName, rowName, type Table } from '../schema/table.ts';
 import type { Sealable } from '../seal/sealer.ts';
 import { Birth, type Change, type Form, numberIn } from '../seal/transaction.ts';
 import type { Row } from '../sqlite/value.ts';
@@ -32,7 +32,8 @@ const REASONS: Record<Doubt, string> = {
 
 /** `stream` is a session on the mirror. `copy` has its numbers, after `moves`. */
 export function sealRecovery(stream: Session, copy: Mirror, blanks: Blanks, moves: Moves): void {
-  const { forks, changes, doubts } = new LostWrites(stream, copy, blanks);
+  const { forks, changes, doubts: found } = new LostWrites(stream, copy, blanks);
+  const doubts = withMadeUpNumbers(found, moves);
   const { ours } = forks;
   const isNews = ours.origins.some((origin) => ours.reach(origin).unknown.length > 0);
   if (!isNews && changes.size + doubts.length === 0) return;
@@ -61,6 +62,7 @@ export function sealRecovery(stream: Session, copy: Mirror, blanks: Blanks, move
       REASONS.split,
     );
   for (const { change, doubt } of doubts) if (doubt !== 'split') setAside([withBirths(change, born)], REASONS[doubt]);
+  linkAsides(sealables, stream.state.localSeq + 1);
   for (const conflict of openConflicts(copy.db).filter((one) => isNewConflict(forks, one))) {
     const move = (root: Table, cell: Birth | bigint, form: Form) => {
       // Here the births of 0 are the recovered rows'.
@@ -75,6 +77,29 @@ export function sealRecovery(stream: Session, copy: Mirror, blanks: Blanks, move
   for (const { replica } of inheritedIn(copy.db).filter(({ replica }) => !forks.theirs.history.get(heirMark(replica))))
     sealables.push({ tag: 0, captures: [], inherits: [replica, Number.MAX_SAFE_INTEGER] });
   stream.seal(sealables);
+}
+
+/** A row that has made way for another has a number that nobody chose. It must not pass for a key of the application's. */
+function withMadeUpNumbers<T extends { change: Change }>(doubts: T[], moves: Moves): T[] {
+  const tables = new Set(doubts.map(({ change }) => change.table));
+  const moved = new Map(tables.values().map((table) => [table, new Set<unknown>(moves.of(table).values())]));
+  return doubts.map((doubt) => {
+    const { table, before, after } = doubt.change;
+    const isMadeUp = !before && isNumbered(table) && moved.get(table)?.has(after?.[table.key[0]]);
+    return isMadeUp ? { ...doubt, change: { ...doubt.change, assigned: true } } : doubt;
+  });
+}
+
+/** Where one conflict names a row that another inserts, it gets that one's birth, so that it follows the row's retry. */
+function linkAsides(sealables: Sealable[], firstLocalSeq: number): void {
+  const inserters = new Map(
+    sealables.flatMap(({ changes = [] }, i) => [...bornIn(changes)].map((name) => [name, firstLocalSeq + i] as const)),
+  );
+  const link = (root: Table, cell: Birth | bigint, form: Form) => {
+    if (!(cell instanceof Birth) || cell.localSeq !== VACANT) return undefined;
+    return new Birth(inserters.get(numberName(root, cell.number)) ?? VACANT, cell.number, form);
+  };
+  for (const sealable of sealables) sealable.changes &&= sealable.changes.map((change) => mapNumbers(change, link));
 }
 
 /** The rows that SQLite numbered, by their names in the copy. */

@@ -289,3 +289,45 @@ describe('where an earlier release has pruned the births', () => {
     },
   );
 });
+
+describe('rows that a reseed sets aside, one of them under a number that it has made up', () => {
+  /** `b` has edited a row and given it descendants, where `a` has deleted it and used its number again. */
+  async function fork() {
+    const [a, b, c] = await start(3);
+    b.exec(`UPDATE list SET size = 1 WHERE id = 2;
+      INSERT INTO list(name, up) VALUES ('child', 2); INSERT INTO list(name, up) VALUES ('grandchild', 3)`);
+    c.exec('UPDATE list SET size = 2 WHERE id = 2');
+    a.exec(DELETE);
+    a.exec(INSERT);
+    await reseed(a, c, b);
+    const idOf = (name, size = null) =>
+      a.store.conflicts().find(({ changes: [{ lost }] }) => lost.name === name && lost.size === size).id;
+    const parents = () =>
+      a.rows('SELECT one.name, up.name AS parent FROM list one JOIN list up ON up.id = one.up ORDER BY 1');
+    return { a, b, c, idOf, parents };
+  }
+
+  test('do not take another such row for their parent', async () => {
+    const { a, idOf, parents } = await fork();
+    await a.store.retry(idOf('last', 2));
+    await expect(a.store.retry(idOf('grandchild'))).rejects.toMatchObject(REFUSED);
+    expect(parents()).toEqual([]);
+  });
+
+  test('come back under their own parents, though their numbers are taken by then', async () => {
+    const { a, b, c, idOf, parents } = await fork();
+    await send(a, "INSERT INTO list(name) VALUES ('3'), ('4'), ('5'), ('6')");
+    for (const id of [idOf('last', 1), idOf('child'), idOf('grandchild')]) await a.store.retry(id);
+    await converge([a, b, c]);
+    expect(parents()).toEqual([
+      ['child', 'last'],
+      ['grandchild', 'child'],
+    ]);
+  });
+
+  test('can be given another parent in place of one that is still a conflict', async () => {
+    const { a, idOf, parents } = await fork();
+    await a.store.retry(idOf('grandchild'), { values: { up: 1 } });
+    expect(parents()).toEqual([['grandchild', 'first']]);
+  });
+});
