@@ -2,7 +2,7 @@
 import { describe, expect, test } from 'vitest';
 import { decodeBody } from '../../client/seal/codec.ts';
 import { Author } from '../support/author.ts';
-import { later } from '../support/cluster.ts';
+import { converge, later } from '../support/cluster.ts';
 import { lost, migrate, mishapsOn, NOTES, pending, syncPastMigrations, useMemoryCluster } from './support.ts';
 
 const cluster = useMemoryCluster();
