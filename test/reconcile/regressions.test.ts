@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { syncPastMigrations } from '../migrate/support.ts';
 import { Network } from '../simulator/network.ts';
 import { converge, later } from '../support/cluster.ts';
-import { expectSettled, sell, useShop } from './shop.ts';
+import { expectSales, expectSettled, sell, useShop } from './shop.ts';
 
 const shop = useShop();
 const migrate = (peer, sql) => peer.store.migrate(() => peer.exec(sql));
@@ -254,4 +254,18 @@ test('a keyless row that is reissued as a conflict, for its value in a dropped c
   expect(a.store.conflicts()).toMatchObject([
     { changes: [{ lost: { text: 'late' } }, { lost: { spare: 'no place' } }] },
   ]);
+});
+
+test('a backfilled file that has missed writes below a reseed’s horizon waits until another has migrated', async () => {
+  const [a, b] = await shop.open();
+  const sql = 'ALTER TABLE stock ADD size INT; UPDATE stock SET size = qty, label = upper(label)';
+  sell(b, 'unsent');
+  await migrate(b, sql);
+  await shop.reseed(a);
+  a.exec("UPDATE stock SET label = 'missed'");
+  await shop.compact(a);
+  expect((await b.store.sync()).pull).toMatchObject({ kind: 'schema-changed', hint: expect.stringMatching(/another/) });
+  await migrate(a, sql);
+  await converge([a, b]);
+  expectSales(a, ['unsent']);
 });

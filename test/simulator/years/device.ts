@@ -6,6 +6,8 @@ const BROKEN = ['relay-rolled-back', 'no-such-store', 'old-checkpoint', 'segment
 /** What a device hears if the stream has lost its joining. */
 export const STRANDED = ['unauthorized', 'relay-rolled-back'];
 
+export const generationOf = ({ membership }) => membership.split(' ').at(-1);
+
 /** A device whose file migrates, and is backed up and replaced. */
 export class LastingDevice extends Device {
   /** True if it joined during the run, so that a relay can lose that. */
@@ -30,7 +32,14 @@ export class LastingDevice extends Device {
       ...(isBroken && version > 0 ? ['schema-changed'] : []),
       // A file that has migrated pulls again only once the relay has its migration.
       ...(this.version > 0 && (append || this.skewMs > 0) ? ['schema-changed'] : []),
+      ...(this.#waitsForMigration() ? ['schema-changed'] : []),
     ];
+  }
+
+  /** A file that has yet to follow a reseed, and has missed what is below the horizon, may be unable to migrate the stream. */
+  #waitsForMigration() {
+    const { owner, horizon } = this.#world;
+    return horizon > 0 && this.version > owner.version && generationOf(this.state()) !== generationOf(owner.state());
   }
 
   /** The migrations that the file has had. They are told by their effects, as a tool without a journal would. */

@@ -1,6 +1,7 @@
 // The events of years, on top of the everyday ones. A run takes a few families of them, so that those meet often.
 import assert from 'node:assert/strict';
 import { EVENTS, play, write } from '../events.ts';
+import { generationOf } from './device.ts';
 import { BACKUPS, COPIES, JOINS } from './files.ts';
 import { MIGRATIONS, upgrade } from './migrations.ts';
 import { COMPACTION, LOSSES, reseed } from './relay.ts';
@@ -60,8 +61,7 @@ async function watch(world, work) {
     const now = world.devices[i].state();
     // After a reseed, a file can have other rows at the same `seq`.
     if (now.replica !== was.replica) world.check(world.devices[i]);
-    const generation = ({ membership }) => membership.split(' ').at(-1);
-    if (generation(now) !== generation(was)) {
+    if (generationOf(now) !== generationOf(was)) {
       if (i > 0 && now.replica !== was.replica) world.count('repair: follows a reseed');
     } else if (was.seq < horizon && now.seq >= horizon) world.count('repair: returns from below the horizon');
     else if (now.replica !== was.replica && now.seq > was.seq) world.count('repair: becomes a new replica');
