@@ -5,7 +5,7 @@
  */
 import { TidemarkError } from '../../protocol/errors.ts';
 import { ZERO_HASH } from '../../protocol/ids.ts';
-import { findOrigin, listOrigins, type Origin } from '../apply/ledger.ts';
+import { findOrigin, listOrigins } from '../apply/ledger.ts';
 import { differsInSettings, shareSettings } from '../migrate/inherit.ts';
 import { judgeMigration } from '../migrate/migration.ts';
 import { refuseReseeded } from '../migrate/rewrites.ts';
@@ -33,7 +33,6 @@ export interface ReconcileOptions extends CallOptions {
 
 export async function reconcile(engine: Engine, options: ReconcileOptions): Promise<void> {
   const { replica, seq, hash } = readState(engine.db);
-  const origins = listOrigins(engine.db);
   const twin = await engine.afterSealing(
     ({ names, pendings }) =>
       new Twin(
@@ -47,8 +46,15 @@ export async function reconcile(engine: Engine, options: ReconcileOptions): Prom
     const compacted = mirror.startSeq > seq ? findOrigin(mirror.db, replica) : undefined;
     await mirror.follow(seq, twin.observe);
     // Below the horizon there is no running hash to compare, but each replica's chain still tells.
-    const isLost = (origin: Origin) => reachOf(engine.db, origin, mirror.db).certain;
-    if (mirror.cursor.seq === seq ? mirror.cursor.hash !== hash : mirror.startSeq > seq && origins.some(isLost)) {
+    // If another process has moved the file on meanwhile, it has made this check, and the chains are past the mirror's.
+    const { db } = engine;
+    const hasLost = () =>
+      readState(db).seq === seq && listOrigins(db).some((origin) => reachOf(db, origin, mirror.db).certain);
+    if (
+      mirror.cursor.seq === seq
+        ? mirror.cursor.hash !== hash
+        : mirror.startSeq > seq && db.transaction('BEGIN', hasLost)
+    ) {
       throw new TidemarkError('relay-rolled-back', `The relay's stream up to ${seq} is not this file's.`);
     }
     await settleOn(engine, mirror, { replica, twin, compacted }, options);
