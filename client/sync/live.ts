@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { type ErrorKind, TidemarkError } from '../../protocol/errors.ts';
+import { recordOutsideRuns } from '../migrate/outside-runs.ts';
 import type { Engine } from '../replica/engine.ts';
 import { fileIdentity } from '../replica/install.ts';
 import { readState } from '../replica/state.ts';
@@ -111,6 +112,7 @@ export class Live {
     const ended = new AbortController();
     const signal = AbortSignal.any([this.#stop.signal, ended.signal]);
     const engine = this.#engine;
+    await recordOutsideRuns(engine, { signal });
     const socket = await engine.member.connect(readState(engine.db).replica, { signal });
     const link = engine.link(socket, { signal });
     link.time.expire();

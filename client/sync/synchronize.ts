@@ -1,5 +1,6 @@
 import { TidemarkError } from '../../protocol/errors.ts';
 import { checkpointDebt, moveHorizon, writeCheckpoint } from '../checkpoint/upkeep.ts';
+import { recordOutsideRuns } from '../migrate/outside-runs.ts';
 import type { Engine } from '../replica/engine.ts';
 import { isUnrecorded, readState, schemaAilment } from '../replica/state.ts';
 import { explain } from '../sqlite/failure.ts';
@@ -20,7 +21,10 @@ export async function synchronize(engine: Engine, options: CallOptions): Promise
     if (error instanceof TidemarkError && error.kind === 'aborted') throw error;
     return refused(explain(error, db.path));
   };
-  const unwritable = await engine.cutLog().then(() => undefined, refusalOf);
+  const unwritable = await engine
+    .cutLog()
+    .then(() => recordOutsideRuns(engine, options))
+    .then(() => undefined, refusalOf);
   if (unwritable)
     return {
       push: { ...unwritable, segments: 0 },

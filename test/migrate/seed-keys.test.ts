@@ -216,13 +216,17 @@ test('a file goes on after its tool has run outside migrate, even if the seed is
   expect(b.rows('SELECT * FROM log')).toEqual([['later']]);
 });
 
-test('a file that is behind goes on once migrate finds that its tool has run outside', async () => {
-  const [a, b] = await start();
-  const steps = [ADD, STEPS['a text key']];
-  await migrate(a, steps);
-  await a.sync();
-  await migrate(b, ADD);
-  expect(await pulls(b)).toBe('schema-ahead');
-  b.outside(pending(b, steps));
-  await expectUpgrade([a, b], steps);
-});
+test.each(['migrate', 'sync'])(
+  'a file that is behind goes on once %s finds that its tool has run outside',
+  async (call) => {
+    const [a, b] = await start();
+    const steps = [ADD, STEPS['a text key']];
+    await migrate(a, steps);
+    await a.sync();
+    await migrate(b, ADD);
+    expect(await pulls(b)).toBe('schema-ahead');
+    b.outside(pending(b, steps));
+    if (call === 'sync') await b.sync();
+    await expectUpgrade([a, b], steps);
+  },
+);

@@ -41,9 +41,12 @@ export function migrate(peer, steps, options = {}) {
 /** Syncs as 0.3.0 and earlier did, which took the rows of a migration that the file had not run. Streams hold what came of that. */
 export async function syncPastMigrations(peer) {
   const [[version]] = peer.rows('PRAGMA user_version');
-  peer.exec('PRAGMA user_version = 1000');
+  const claim = (count) =>
+    peer.exec(`PRAGMA user_version = ${count};
+      UPDATE _tidemark_store SET definition = json_set(definition, '$.journal.userVersion', ${count})`);
+  claim(1000);
   await peer.sync();
-  peer.exec(`PRAGMA user_version = ${version}`);
+  claim(version);
 }
 
 /** The twelve-step rebuild that tools use for what ALTER TABLE cannot do. */
