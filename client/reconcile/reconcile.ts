@@ -19,7 +19,7 @@ import { type Evidence, Inheritance } from './inheritance.ts';
 import { type Mirror, withMirror } from './mirror.ts';
 import { refuseOvertaken } from './overtaken.ts';
 import { reachOf } from './reach.ts';
-import { sendMigration } from './send-migration.ts';
+import { sendMigration, sendShorterRuns } from './send-migration.ts';
 import { takeBookkeeping, takeRows } from './transplant.ts';
 import { Twin } from './twin.ts';
 
@@ -133,6 +133,8 @@ function adopt(session: Session, mirror: Mirror, evidence: Evidence, heir: boole
     if (keeps) state.schema = 'behind';
     return refusal;
   }
+  const sendShorter = keeps ? undefined : sendShorterRuns(session, mirror, follow);
+  if (sendShorter) return sendShorter;
 
   moves.carryOut(session, () => takeRows(session, mirror, { isStranger: (name) => unsentRows.has(name) }));
   if (keeps) {

@@ -31,6 +31,20 @@ export function sendMigration(
   return sending(mirror, [...shorter, ...pack(session, mirror, replicaSeq, false)], then);
 }
 
+/** The mirrors whose stream has been sent the file's shorter runs. */
+const told = new WeakSet<Mirror>();
+
+/** For a file that is about to give up its outbox. Undefined if it holds no void run that the store has a use for. */
+export function sendShorterRuns(
+  session: Session,
+  mirror: Mirror,
+  then: () => Promise<void>,
+): (() => Promise<void>) | undefined {
+  const segments = told.has(mirror) ? [] : packShorterRuns(session, mirror);
+  told.add(mirror);
+  return segments.length > 0 ? sending(mirror, segments, then) : undefined;
+}
+
 /** Only a void run that ends in the middle of another tells which of that one's rows and counts a later run does not repeat. */
 function packShorterRuns(session: Session, mirror: Mirror): Uint8Array[] {
   const { pendings } = session;

@@ -6,35 +6,38 @@ const cluster = useMemoryCluster();
 const mishaps = mishapsOn(cluster);
 
 describe.each(Object.keys(mishaps))('a file that %s', (mishap) => {
-  async function race(tables, steps) {
-    const [a, b] = await cluster.start(`${NOTES}; ${tables}`, { counters: ['note.hits'] });
-    await mishaps[mishap](a, b);
-    await migrate(a, steps.slice(0, 2));
-    await a.sync();
-    await migrate(b, steps.slice(0, 1));
-    for (const peer of [b, a]) await migrate(peer, steps);
-    await cluster.settle([b, a]);
-    return a;
-  }
+  describe.each(['syncs', 'stays offline'])('and %s between its runs', (between) => {
+    async function race(tables, steps) {
+      const [a, b] = await cluster.start(`${NOTES}; ${tables}`, { counters: ['note.hits'] });
+      await mishaps[mishap](a, b);
+      await migrate(a, steps.slice(0, 2));
+      await a.sync();
+      await migrate(b, steps.slice(0, 1));
+      if (between === 'syncs') await b.store.sync();
+      for (const peer of [b, a]) await migrate(peer, steps);
+      await cluster.settle([b, a]);
+      return a;
+    }
 
-  test.each([
-    ['an assigned number', 'id INTEGER PRIMARY KEY', 'NULL'],
-    ['no key', 'id', 'NULL'],
-    ['a random key', 'id TEXT PRIMARY KEY', 'hex(randomblob(16))'],
-  ])('keeps an earlier row with %s', async (_, column, key) => {
-    const insert = (text) => `INSERT INTO item VALUES (${key}, '${text}', 'seed', 'plain')`;
-    const a = await race(`CREATE TABLE item(${column}, text TEXT, kind TEXT, style TEXT)`, [
-      insert('welcome'),
-      'CREATE TABLE other(x)',
-      insert('news'),
-    ]);
-    expect([a.rows('SELECT text FROM item ORDER BY 1').flat(), lost(a)]).toEqual([['news', 'welcome'], []]);
-  });
+    test.each([
+      ['an assigned number', 'id INTEGER PRIMARY KEY', 'NULL'],
+      ['no key', 'id', 'NULL'],
+      ['a random key', 'id TEXT PRIMARY KEY', 'hex(randomblob(16))'],
+    ])('keeps an earlier row with %s', async (_, column, key) => {
+      const insert = (text) => `INSERT INTO item VALUES (${key}, '${text}', 'seed', 'plain')`;
+      const a = await race(`CREATE TABLE item(${column}, text TEXT, kind TEXT, style TEXT)`, [
+        insert('welcome'),
+        'CREATE TABLE other(x)',
+        insert('news'),
+      ]);
+      expect([a.rows('SELECT text FROM item ORDER BY 1').flat(), lost(a)]).toEqual([['news', 'welcome'], []]);
+    });
 
-  test('counts each migration once', async () => {
-    const steps = [1, 10, 100].map((by) => `UPDATE note SET hits = hits + ${by}`);
-    const a = await race('', steps);
-    expect([a.rows('SELECT hits FROM note').flat(), lost(a)]).toEqual([[111, 111], []]);
+    test('counts each migration once', async () => {
+      const steps = [1, 10, 100].map((by) => `UPDATE note SET hits = hits + ${by}`);
+      const a = await race('', steps);
+      expect([a.rows('SELECT hits FROM note').flat(), lost(a)]).toEqual([[111, 111], []]);
+    });
   });
 });
 
