@@ -29,13 +29,20 @@ export async function joinStore(world, device, prepare = () => {}) {
   Object.assign(device, { skewMs: 0, isLate: true, db: device.connect() });
   prepare();
   const code = device === world.owner ? world.recoveryCode : await world.owner.store.invite();
-  device.store = await join(device.db, code, device.options).catch((error) => {
+  device.store = await joinAndMigrate(world, device, code);
+  world.check(device);
+}
+
+/** A file that is refused for the migrations that it has missed joins again with its tool. */
+function joinAndMigrate(world, device, code, migrate?) {
+  return join(device.db, code, { ...device.options, migrate }).catch((error) => {
     const missed = world.schema.migrations.slice(device.version, world.version);
     if (error.kind !== 'schema-ahead' || missed.every(({ kind }) => kind === 'additive')) throw error;
-    world.log(device, `migrates as it joins: ${missed.map(({ kind }) => kind).join(', ')}`);
+    // Only a journal tells that a run of several migrations overlaps with another replica's.
+    const run = missed.some(({ sql }) => sql.includes('user_version')) ? missed : missed.slice(0, 1);
+    world.log(device, `migrates as it joins: ${run.map(({ kind }) => kind).join(', ')}`);
     world.count('migration by join');
-    const migrate = () => device.db.exec(`BEGIN; ${missed.map(({ sql }) => sql).join('; ')}; COMMIT`);
-    return join(device.db, code, { ...device.options, migrate });
+    const sql = `BEGIN; ${run.map(({ sql }) => sql).join('; ')}; COMMIT`;
+    return joinAndMigrate(world, device, code, () => device.db.exec(sql));
   });
-  world.check(device);
 }
