@@ -131,8 +131,11 @@ export class Reissuer {
     return true;
   }
 
-  /** Writes as many of these changes as fit. They belong to no transaction, and name their own births as those of 0. */
-  offer(changes: Change[]): Offered {
+  /**
+   * Writes as many of these changes as fit. They belong to no transaction, and name their own births as those of 0.
+   * `asLost` gives what the conflict holds of one that does not fit.
+   */
+  offer(changes: Change[], asLost = (change: Change) => change): Offered {
     const taken: Change[] = [];
     const captures: Captured[] = [];
     const attempt = (some: Change[], localSeq: number) => {
@@ -167,7 +170,7 @@ export class Reissuer {
     return {
       taken,
       sealable: { tag: 0, captures },
-      asides: left.map(({ change, reason }) => this.aside([change], reason)),
+      asides: left.map(({ change, reason }) => this.aside([asLost(change)], reason)),
     };
   }
 

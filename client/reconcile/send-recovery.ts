@@ -50,7 +50,9 @@ export function sealRecovery(stream: Session, copy: Mirror, blanks: Blanks, move
   const born = bornIn([...changes.keys(), ...doubts.map(({ change }) => change), ...split]);
   const offered = new Map(changes.entries().map(([change, writes]) => [withBirths(change, born), { change, writes }]));
   const reissuer = new Reissuer(stream);
-  const { taken, sealable, asides } = reissuer.offer([...offered.keys()]);
+  const { taken, sealable, asides } = reissuer.offer([...offered.keys()], (change) =>
+    withCarried(change, offered.get(change)?.writes ?? []),
+  );
   const recovered = taken.map((change) => offered.get(change) as { change: Change; writes: CellWrite[] });
   const sealables: Sealable[] = [{ ...sealable, recovery: recoveryOf(forks, recovered) }, ...asides];
   const setAside = (some: Change[], reason: string, own = 0) =>
@@ -77,6 +79,18 @@ export function sealRecovery(stream: Session, copy: Mirror, blanks: Blanks, move
   for (const { replica } of inheritedIn(copy.db).filter(({ replica }) => !forks.theirs.history.get(heirMark(replica))))
     sealables.push({ tag: 0, captures: [], inherits: [replica, Number.MAX_SAFE_INTEGER] });
   stream.seal(sealables);
+}
+
+/**
+ * A lost migration can have carried some of an edit's values into the stream, as nobody's. If the edit is set aside they
+ * stay so, and a concurrent write replaces them unseen. So its conflict holds them too.
+ */
+function withCarried(change: Change, writes: CellWrite[]): Change {
+  const { table, before, old, after } = change;
+  if (!before || !after) return change;
+  const written = new Set(writes.map(([column]) => column));
+  const isCarried = (i: number) => written.has(table.columns[i].name) && !table.columns[i].counter;
+  return { ...change, after: after.map((cell, i) => (cell === undefined && isCarried(i) ? old?.[i] : cell)) };
 }
 
 /** A row that has made way for another has a number that nobody chose. It must not pass for a key of the application's. */

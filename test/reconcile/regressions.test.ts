@@ -198,6 +198,20 @@ test('a file from below the lost stream’s horizon replaces no row that it neve
   await expectSettled([b, a], ['home', 'away']);
 });
 
+test('an edit that a reseed sets aside is whole in its conflict, though a lost migration has carried part of it', async () => {
+  const [a, b] = await shop.start(`CREATE TABLE t(k TEXT PRIMARY KEY, note, up REFERENCES t, spare);
+    INSERT INTO t(k) VALUES ('row'), ('parent')`);
+  b.exec("UPDATE t SET note = 'lost', up = 'parent' WHERE k = 'row'");
+  await migrate(b, 'ALTER TABLE t DROP spare');
+  a.exec("DELETE FROM t WHERE k = 'parent'");
+  await shop.reseed(a);
+  a.exec("UPDATE t SET note = 'concurrent'");
+  await b.sync();
+  await migrate(a, 'ALTER TABLE t DROP spare');
+  await converge([a, b]);
+  expect(a.store.conflicts()).toMatchObject([{ changes: [{ lost: { note: 'lost', up: 'parent' } }] }]);
+});
+
 test('a reseed is followed by a file that has had the echo of only a first part', async () => {
   const [a, b] = await shop.open();
   const { store } = b.store.status();
