@@ -25,21 +25,41 @@ export class FirstRows {
   /** By a segment and a table, the rows that stand for no repeat yet, in the order of their inserts. */
   readonly #unclaimed = new Map<string, Candidate[]>();
 
+  /** By the births of the skipped transactions, the numbers of the rows that stand for them. */
+  readonly #numbers = new Map<string, bigint>();
+
   constructor(db: Connection, writer: Writer) {
     this.#db = db;
     this.#writer = writer;
   }
 
   /** The inserts of a skipped transaction, as the rows that its first sending has made. */
-  of(history: History, { trail, changes }: Transaction): Step[] {
+  of(history: History, { localSeq, trail, changes }: Transaction): Step[] {
     const first = history.get(repeatMark(trail));
     if (!first) return [];
+    const claimed = changes.map((change) => {
+      const { table, before, after, assigned } = change;
+      const row = assigned && !before && hasPlace(change) ? this.#claim(history, first, change) : undefined;
+      const [key] = table.key;
+      if (row) this.#numbers.set(`${localSeq}/${numberName(table, after?.[key] as bigint)}`, row[key] as bigint);
+      return row;
+    });
     return changes.flatMap((change, index) => {
       const { table, before, assigned } = change;
       if (before || !hasPlace(change)) return [];
-      const after = assigned ? this.#claim(history, first, change) : keyedRow(history, first, change);
+      const after = assigned ? claimed[index] : keyedRow(history, first, this.#numbered(change));
       return after ? { table, name: rowName(table, after), before: null, after, index } : [];
     });
+  }
+
+  #numbered(change: Change): Change {
+    const after = change.after?.map((cell, i) => {
+      if (!(cell instanceof Birth)) return cell;
+      const name = numberName(change.table.columns[i].numbers as Table, cell.number);
+      const number = this.#numbers.get(`${cell.localSeq}/${name}`);
+      return number === undefined ? cell : cell.valueFor(number);
+    });
+    return { ...change, after: after ?? null };
   }
 
   /** Each copy numbers and stamps the row for itself, so only its values tell which it is. */
@@ -73,5 +93,7 @@ export class FirstRows {
 function keyedRow(history: History, first: Touch, { table, after }: Change): Row | undefined {
   if (!after || table.key.some((i) => after[i] instanceof Birth)) return undefined;
   const row = withoutBirths(after);
-  return !isLoose(table, row) && history.get(rowName(table, row))?.bornSeq === first.seq ? row : undefined;
+  if (isLoose(table, row)) return undefined;
+  // Below the horizon its insert is forgotten, and the key alone names it.
+  return (history.get(rowName(table, row))?.bornSeq || first.seq) === first.seq ? row : undefined;
 }

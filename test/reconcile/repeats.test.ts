@@ -71,13 +71,6 @@ describe.each(['', 'UNIQUE'])('a row that an heir has sent keeps its local value
     await converge([b, a], { except: LOCAL });
     expect(b.rows("SELECT * FROM list WHERE mine NOT NULL OR name = 'shared'")).toEqual([[2, 'shared', 'kept']]);
     expect(b.store.renumbered('list', 1)).toBe(2);
-    expect(b.rows('SELECT list, name FROM item')).toEqual([[2, 'child']]);
+    expect(b.rows('SELECT * FROM item')).toEqual([[2, 'child', 'kept too']]);
   });
-});
-
-test('a child that has such a row in its key moves with it, local values and all', async () => {
-  const { a, b, network } = await start('');
-  await HISTORIES['is restored from a backup after it has sent the row too']({ a, b, network });
-  await converge([b, a], { except: LOCAL });
-  expect(b.rows('SELECT * FROM item')).toEqual([[2, 'child', 'kept too']]);
 });
