@@ -8,6 +8,7 @@ import { LogReader } from '../capture/reader.ts';
 import type { Engine } from '../replica/engine.ts';
 import { enrolledOf, type State } from '../replica/state.ts';
 import { Names } from '../schema/names.ts';
+import { columnIndex } from '../schema/read-table.ts';
 import type { Schema } from '../schema/schema.ts';
 import { isLoose, type Table } from '../schema/table.ts';
 import { Outbox } from '../seal/outbox.ts';
@@ -31,7 +32,10 @@ export function sealBystanders(engine: Engine, schema: Schema, state: State): By
   const exists = (table: Table, row: Row) => {
     const now = engine.replica.schema.byId.get(table.id);
     if (!now || `${now.key}` !== `${table.key}` || table.key.length === 0) return true;
-    return new Rows(db, now).read(row) !== undefined;
+    if (!isLoose(table, row)) return new Rows(db, now).read(row) !== undefined;
+    // With NULL in its key, a row is found by the values of the columns that it was logged with.
+    const isKept = table.columns.every(({ name }) => columnIndex(now, name) >= 0);
+    return !isKept || new Rows(db, { ...now, columns: table.columns }).read(row) !== undefined;
   };
   const reader = new LogReader(db, schema.byId, exists);
   const { definition, store } = enrolledOf(db);

@@ -283,3 +283,18 @@ test('a backfilled file that has missed writes below a reseed’s horizon waits 
   await converge([a, b]);
   expectSales(a, ['unsent']);
 });
+
+test.each([
+  ['IGNORE', 'node:sqlite', [[null, 'taken']]],
+  ['IGNORE', 'better-sqlite3', [[null, 'taken']]],
+  ['REPLACE', 'better-sqlite3', [['new', 'taken']]],
+])('INSERT OR %s onto a row with NULL in its key syncs after an added column, on %s', async (how, driver, rows) => {
+  const schema = "CREATE TABLE t(k TEXT PRIMARY KEY, u UNIQUE); INSERT INTO t VALUES (NULL, 'taken')";
+  const [a, b] = await shop.start(schema, { driver });
+  a.outside(`ALTER TABLE t ADD extra DEFAULT 1; INSERT OR ${how} INTO t(k, u) VALUES ('new', 'taken')`);
+  await a.store.migrate(() => {});
+  await a.sync();
+  await migrate(b, 'ALTER TABLE t ADD extra DEFAULT 1');
+  await converge([b, a]);
+  expect([b.rows('SELECT k, u FROM t'), b.store.conflicts()]).toEqual([rows, []]);
+});
