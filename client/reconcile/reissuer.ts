@@ -323,8 +323,6 @@ export function asideOf(changes: Change[], reason: string): Sealable {
     table,
     before,
     after,
-    // The stray of a keyless row names it by no column, and the outbox cannot read back old values that have none.
-    old: before?.every((cell) => cell === undefined) ? after : undefined,
     assigned,
     own: false,
     clock: 0,

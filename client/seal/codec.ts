@@ -158,7 +158,18 @@ export function encodeChanges(changes: Change[], layout: string): Uint8Array {
 }
 
 export function decodeChanges(bytes: Uint8Array, names: Names | null): Change[] {
-  return reading(bytes, ([packed]: [PackedChanges]) => unpackChanges(packed, names));
+  return reading(bytes, ([packed]: [PackedChanges]) => unpackChanges(withBlanks(packed), names));
+}
+
+/** The old values of a keyless row's stray have no column at all, which leaves no count of rows. */
+function withBlanks([layout, tables, heads, clocks]: PackedChanges): PackedChanges {
+  const blank = (): PackedColumn => ['', new Uint8Array(heads.length), [], new Uint8Array(), new Uint8Array()];
+  return [
+    layout,
+    tables.map(([name, key, columns]) => [name, key, columns.length > 0 ? columns : [blank()]]),
+    heads,
+    clocks,
+  ];
 }
 
 function reading<Fields, T>(bytes: Uint8Array, read: (fields: Fields) => T): T {
