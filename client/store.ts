@@ -19,7 +19,7 @@ import { numberName, type Table } from './schema/table.ts';
 import { explain } from './sqlite/failure.ts';
 import { inTransaction } from './sqlite/handle.ts';
 import { foldCase } from './sqlite/value.ts';
-import type { Abortable, DeviceInfo, InviteOptions, Revocation } from './stream/index.ts';
+import type { Abortable, DeviceInfo, InviteOptions, Member, Revocation } from './stream/index.ts';
 import type { CallOptions } from './sync/link.ts';
 import { type Connection, Live } from './sync/live.ts';
 import { errorOf, type SyncReport } from './sync/round.ts';
@@ -122,9 +122,20 @@ export class Store extends EventEmitter<Events> {
    * changes, the next sync publishes that.
    */
   async migrate<T>(run: () => T, options: MigrateOptions = {}): Promise<Migrated<Awaited<T>>> {
-    const migrated = await this.#inTurn(() => migrate(this.#engine, run, options));
-    this.#live?.wake();
-    return migrated;
+    let failure: unknown;
+    const tool = () =>
+      Promise.try(run).catch((error) => {
+        failure = error;
+        throw error;
+      });
+    try {
+      return await this.#inTurn(() => migrate(this.#engine, tool, options));
+    } catch (error) {
+      // The tool's own error is the application's to handle, with its driver's codes.
+      throw error instanceof TidemarkError && failure && error.cause === failure ? failure : error;
+    } finally {
+      this.#live?.wake();
+    }
   }
 
   /** Works offline. */
@@ -208,19 +219,16 @@ export class Store extends EventEmitter<Events> {
 
   /** A code that lets another device join. */
   async invite(options: InviteOptions = {}): Promise<string> {
-    this.#engine.requireOpen();
-    return this.#engine.member.invite(options);
+    return (await this.#member()).invite(options);
   }
 
   async devices(options: Abortable = {}): Promise<DeviceInfo[]> {
-    this.#engine.requireOpen();
-    return this.#engine.member.devices(options);
+    return (await this.#member()).devices(options);
   }
 
   /** Removes a device and rotates the store's key. */
   async revoke(device: string, { onRecoveryCode, signal }: RevokeOptions = {}): Promise<Revocation> {
-    this.#engine.requireOpen();
-    const { member } = this.#engine;
+    const member = await this.#member();
     const revocation = await member.revoke(device, { signal });
     await this.#engine.transact(() => {});
     const { recoveryCode } = revocation;
@@ -259,6 +267,13 @@ export class Store extends EventEmitter<Events> {
     } finally {
       await this.#engine.close(this.#turn);
     }
+  }
+
+  /** Another process may have reseeded the store, or followed a reseed. */
+  async #member(): Promise<Member> {
+    this.#engine.requireOpen();
+    await this.#engine.learnMembers();
+    return this.#engine.member;
   }
 
   async #syncFully(options: CallOptions): Promise<void> {

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { converge, useCluster } from '../support/cluster.ts';
+import { converge, DRIVERS, useCluster } from '../support/cluster.ts';
 
 const cluster = useCluster();
 
@@ -17,11 +17,7 @@ test('a process that catches up after a migration is not misled by another that 
     b.exec("INSERT INTO t VALUES (2, 'meanwhile')");
     await b.sync();
   };
-  const slow = cluster.peer();
-  await slow.close();
-  slow.path = b.path;
-  slow.options = {
-    ...b.options,
+  const slow = await cluster.beside(b, {
     async fetch(url, init) {
       const response = await fetch(url, init);
       if (init.method === 'GET' && url.includes('checkpoint')) {
@@ -31,10 +27,27 @@ test('a process that catches up after a migration is not misled by another that 
       }
       return response;
     },
-  };
-  await slow.reopen();
+  });
   await slow.sync();
   expect(overtake).toBeUndefined();
   await converge([b, a]);
   expect(a.rows('SELECT w FROM t').flat()).toEqual(['before', 'first', 'meanwhile']);
+});
+
+test.each(Object.keys(DRIVERS))("on %s, a tool's own error is thrown as it is", async (driver) => {
+  const [a] = await cluster.start('CREATE TABLE t(id INTEGER PRIMARY KEY)', { size: 1, driver });
+  const error = await a.store.migrate(() => a.exec('ALTER TABLE nope ADD x')).catch((thrown) => thrown);
+  expect([error.kind, error.code, error.message]).toEqual([
+    undefined,
+    expect.stringMatching(/SQLITE_ERROR/),
+    'no such table: nope',
+  ]);
+});
+
+test('an open store can invite after another process has reseeded', async () => {
+  const [a] = await cluster.start('CREATE TABLE t(id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1)', { size: 1 });
+  const other = await cluster.beside(a);
+  await other.store.reseed({ apiKey: cluster.relay.apiKey });
+  expect(await a.store.devices()).toHaveLength(1);
+  expect((await cluster.join(a)).rows('SELECT id FROM t')).toEqual([[1]]);
 });

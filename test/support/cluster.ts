@@ -123,6 +123,13 @@ export function useCluster(relayIn = (data) => startRelay({ data })) {
       peers.push(peer);
       return peer;
     },
+    /** Another handle and store on the same file, as a second process would have. */
+    async beside({ path, driver, options }, more = {}) {
+      const peer = cluster.peer({ driver, ...options, ...more });
+      peer.path = path;
+      await peer.reopen();
+      return peer;
+    },
     async create(peer, settings) {
       const { url: relay, apiKey } = cluster.relay;
       peer.store = await create(peer.db, { relay, apiKey, ...peer.options, ...settings });

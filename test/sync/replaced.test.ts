@@ -43,10 +43,7 @@ test.each(Object.keys(DRIVERS))(
   async (driver) => {
     const [a] = await cluster.start(TABLE, { size: 1, driver });
     await a.store.close();
-    const other = cluster.peer({ driver });
-    await other.close();
-    Object.assign(other, { path: a.path, options: a.options });
-    await other.reopen();
+    const other = await cluster.beside(a);
     a.rows('SELECT * FROM t');
     await other.store.migrate(() => other.exec('ALTER TABLE t ADD w'));
     other.exec('BEGIN IMMEDIATE');
