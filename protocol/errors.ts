@@ -40,7 +40,7 @@ export const HINTS = {
   'bad-signature': 'The data is damaged or forged. Sync again; if it stays, tell the owner of the store.',
   'foreign-replica': 'This file belongs to another device. Join the store from this one.',
   'head-moved': 'Sync again.',
-  'missing-chunk': 'Sync again to upload it.',
+  'missing-chunk': 'Sync again to upload it. If the relay has lost it, an owner runs `tidemark reseed`.',
   'no-checkpoint': 'Let `tidemark init` finish on the first device, or run it again there.',
   membership: 'The list of members is damaged or forged. Tell the owner of the store.',
   'roster-moved': 'The members changed meanwhile. Try again.',

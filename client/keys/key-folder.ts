@@ -59,7 +59,9 @@ async function writeOnce(path: string, value: object): Promise<void> {
       await syncFolder(folder);
     }
   } catch (cause) {
-    throw new TidemarkError('key-file', `The key file ${path} can't be written (${codeOf(cause)}).`, { cause });
+    const code = codeOf(cause);
+    const kind = code === 'ENOSPC' || code === 'EDQUOT' ? 'disk-full' : 'key-file';
+    throw new TidemarkError(kind, `The key file ${path} can't be written (${code}).`, { cause });
   }
 }
 
