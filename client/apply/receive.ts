@@ -3,7 +3,7 @@ import { pruneConflicts } from '../conflicts/table.ts';
 import { applyBackfill, type Run } from '../migrate/backfill.ts';
 import { differsInSettings } from '../migrate/inherit.ts';
 import { judgeMigration, type Migration, NO_ROWS, type Verdict, withDetour } from '../migrate/migration.ts';
-import { findUnrun, refuseUnrun, rewriteOf, withRewrite } from '../migrate/rewrites.ts';
+import { findUnrun, isRepeat, refuseUnrun, rewriteOf, withRewrite } from '../migrate/rewrites.ts';
 import type { Session } from '../replica/session.ts';
 import { addMembers, catchingUp, notMigrated, schemaAilment, updateEnrolled } from '../replica/state.ts';
 import type { Rewrite } from '../schema/definition.ts';
@@ -152,7 +152,8 @@ function admitSegment(session: Session, entry: VerifiedSegment, own: Sealed | un
   const rewrite = migration && !more ? rewriteOf(migration, writtenBy(session, entry), store, seq) : undefined;
   const [unrun] = rewrite && !reshapes ? findUnrun(db, session.definition, store, [rewrite]) : [];
   // Whether the rest of a run makes a difference to this file takes a mirror to tell.
-  if (unrun?.begun) throw catchingUp();
+  // So does a run that it has gone past before: its journal may have been squashed since.
+  if (unrun && (unrun.begun || isRepeat(session.store, unrun))) throw catchingUp();
   if (unrun) throw refuseUnrun([unrun]);
   const calm = () => rebase.history.isCalm(findOrigin(db, replica)?.id ?? -1, basis);
   const ahead = verdict && !reshapes ? names.under(verdict.definition) : names;

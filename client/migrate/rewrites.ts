@@ -7,7 +7,7 @@
 import type { TidemarkError } from '../../protocol/errors.ts';
 import { enrolledOf, notMigrated } from '../replica/state.ts';
 import type { Definition, Rewrite } from '../schema/definition.ts';
-import { generationOf, readJournal } from '../schema/journal.ts';
+import { generationOf, type Journal, readJournal } from '../schema/journal.ts';
 import { listObjects } from '../schema/objects.ts';
 import { shapeOf } from '../schema/shape.ts';
 import type { Change } from '../seal/transaction.ts';
@@ -54,6 +54,11 @@ function isSameRange(a: Rewrite, b: Rewrite): boolean {
   return a.from === b.from && a.to === b.to && `${a.adds}` === `${b.adds}`;
 }
 
+/** True if the store has had a run of the same migrations. */
+export function isRepeat({ rewrites = [] }: Definition, rewrite: Rewrite): boolean {
+  return rewrites.some((other) => isSameRange(other, rewrite));
+}
+
 /** `store` with the rewrites of `earlier`, and one more. All runs of the same migrations share an entry. */
 export function withRewrite(
   store: Definition,
@@ -65,6 +70,28 @@ export function withRewrite(
   const all = (kind: 'inserts' | 'updates' | 'deletes') => [...new Set([...(same?.[kind] ?? []), ...rewrite[kind]])];
   const merged = { ...rewrite, inserts: all('inserts'), updates: all('updates'), deletes: all('deletes') };
   return { ...store, rewrites: [...rewrites.filter((other) => other !== same), merged] };
+}
+
+/** The columns in which the known tools say which migration a row of their journal stands for. */
+const NAMES_A_MIGRATION = /^(app|hash|migration|(file|migration_)?name|script|version(_id|_num)?)$/i;
+
+/**
+ * True if the file's tool has got as far as the store's journal. Counts alone would keep some files waiting for ever: they
+ * fall with a squash or a step back, a new installation lacks the squashed rows, and a failed attempt can leave a row.
+ */
+function isAbreast(db: Connection, own: Journal, store: Journal): boolean {
+  return (
+    own.userVersion >= store.userVersion &&
+    Object.entries(store.rows).every(([table, theirs]) => {
+      const ours = own.rows[table] ?? [];
+      if (ours.length >= theirs.length) return true;
+      const naming = db
+        .all<{ name: string }>("SELECT name FROM pragma_table_info(?, 'main')", [table])
+        .flatMap(({ name }, i) => (NAMES_A_MIGRATION.test(name) ? i : []));
+      const newest = theirs[theirs.length - 1];
+      return naming.length > 0 && ours.some((row) => naming.every((i) => row[i] === newest[i]));
+    })
+  );
 }
 
 /** A rewrite that a file's tool has yet to make, in the tables and columns that the file has. */
@@ -82,14 +109,17 @@ export function findUnrun(
 ): Unrun[] {
   if (rewrites.length === 0) return [];
   // A tool that ran outside `migrate` and changed only data shows in the file's journal alone.
-  const generation = Math.max(...[own.journal, readJournal(db, listObjects(db), own.settings)].map(generationOf));
+  const journal = readJournal(db, listObjects(db), own.settings);
+  const generation = Math.max(generationOf(own.journal), generationOf(journal));
+  const abreast = isAbreast(db, journal, store.journal);
   const [ours, theirs] = [own, store].map(pathsIn);
   const isHeld = (path: string) => ours.has(path);
   return rewrites.flatMap((rewrite) => {
     const { from, to, adds } = rewrite;
     // Where no count rises, a tool goes by what the schema lacks.
     const isCounted = from < to;
-    const hasRun = isCounted ? generation >= to : adds.every((path) => isHeld(path) || !theirs.has(path));
+    const hasAdds = adds.every((path) => isHeld(path) || !theirs.has(path));
+    const hasRun = isCounted ? generation >= to || (abreast && hasAdds) : hasAdds;
     const [inserts, updates, deletes] = [rewrite.inserts, rewrite.updates, rewrite.deletes].map((paths) =>
       paths.filter(isHeld),
     );
@@ -101,7 +131,7 @@ export function findUnrun(
 /** For a file that meets a reseeded stream, which defines `store`. What it had gone past in the old one does not count. */
 export function refuseReseeded(db: Connection, store: Definition): TidemarkError | undefined {
   const { definition, store: old } = enrolledOf(db);
-  const news = store.rewrites?.filter((rewrite) => !old.rewrites?.some((passed) => isSameRange(passed, rewrite)));
+  const news = store.rewrites?.filter((rewrite) => !isRepeat(old, rewrite));
   return refuseUnrun(findUnrun(db, definition, store, news));
 }
 
