@@ -73,7 +73,7 @@ export class LogReader {
   #read(continuing: boolean): { runs: LogRow[][]; more: boolean } {
     const runs: LogRow[][] = [];
     let [count, bytes, runBytes] = [0, 0, 0];
-    const part = { captures: 0, bytes: 0, length: 0 };
+    const part = { length: 0, costsAPass: false };
     for (const row of readLog(this.#db, 0n)) {
       let run = runs[runs.length - 1];
       if (!run || isCut(run[run.length - 1], row)) {
@@ -82,7 +82,7 @@ export class LogReader {
         runs.push(run);
         runBytes = 0;
       } else if (ENDS_A_WRITE.includes(kindOf(run[run.length - 1]))) {
-        if (part.captures >= PART_CAPTURES || part.bytes >= PART_BYTES) part.length ||= run.length;
+        if (!part.costsAPass && (run.length >= PART_CAPTURES || runBytes >= PART_BYTES)) part.length ||= run.length;
         if (run.length >= WHOLE_CAPTURES || runBytes >= WHOLE_BYTES || (continuing && part.length > 0)) {
           // A part is alone in its segment.
           if (runs.length > 1) return { runs: runs.slice(0, -1), more: false };
@@ -90,10 +90,7 @@ export class LogReader {
         }
       }
       const weight = weigh(row);
-      if (!this.#costsAPass(row)) {
-        part.captures++;
-        part.bytes += weight;
-      }
+      part.costsAPass ||= this.#costsAPass(row);
       bytes += weight;
       runBytes += weight;
       count++;
@@ -102,7 +99,7 @@ export class LogReader {
     return { runs, more: false };
   }
 
-  /** Each part with rows that have no key can cost a pass over their table, so those make parts as large as may be. */
+  /** A part with any row that has no key can cost a pass over that table, so it is made as large as may be. */
   #costsAPass(row: LogRow): boolean {
     return kindOf(row) !== Logged.cut && this.#tableOf(row).key.length === 0;
   }
