@@ -207,7 +207,10 @@ export class Live {
     const engine = this.#engine;
     this.#upkeep ??= setTimeout(async () => {
       await this.#host
-        .inTurn(async () => needsUpkeep(engine, puller) && keepUp(engine, puller, { signal }))
+        .inTurn(async () => {
+          await recordOutsideRuns(engine, { signal });
+          if (needsUpkeep(engine, puller)) await keepUp(engine, puller, { signal });
+        })
         .catch(() => {});
       this.#upkeep = undefined;
     }, UPKEEP_DELAY_MS);

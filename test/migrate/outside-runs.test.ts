@@ -38,3 +38,15 @@ test('a store that only runs live tells of such a run when it connects', async (
     [1, 300],
   ]);
 });
+
+test('a live store tells of a run that came while it was connected', async () => {
+  const [a] = await cluster.start(SCHEMA, { size: 1 });
+  const { cursor } = a.store.status();
+  a.store.live();
+  await vi.waitFor(() => expect(a.store.status().connection.state).toBe('connected'), { timeout: 20_000 });
+  a.outside(`PRAGMA busy_timeout = 10000; BEGIN IMMEDIATE; ${TO_CENTS}; PRAGMA user_version = 1; COMMIT`);
+  await vi.waitFor(() => expect(a.store.status()).toMatchObject({ unsent: 0, cursor: cursor + 2 }), {
+    timeout: 40_000,
+  });
+  expect(stateOf(await cluster.join(a))).toEqual([1, 300]);
+});
