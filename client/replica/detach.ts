@@ -18,7 +18,11 @@ function unsentChanges(db: Connection, enrolled: Enrolled): string[] {
   const { settings, members } = enrolled.definition;
   const state = readState(db);
   if (state.migrating || isUnrecorded(state)) return ['a migration has yet to be compared with the stream'];
-  return changesIn(db, readSchema(db, settings, members), enrolled);
+  const schema = readSchema(db, settings, members);
+  // Without its extension, the tables that a virtual table keeps for itself look like new ones.
+  const virtual = schema.objects.filter(({ sql }) => /^CREATE VIRTUAL/i.test(sql));
+  const unsynced = schema.unsynced.filter((table) => !virtual.some(({ name }) => table.name.startsWith(`${name}_`)));
+  return changesIn(db, { ...schema, unsynced }, enrolled);
 }
 
 /** Removes all of Tidemark from the file. The device's key file stays, since a copy of the database may use it. */

@@ -2,6 +2,7 @@
 import { renameSync, rmSync } from 'node:fs';
 import { backup, DatabaseSync } from 'node:sqlite';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { detach } from '../../client/index.ts';
 import { converge, DRIVERS, useCluster } from '../support/cluster.ts';
 
 const cluster = useCluster();
@@ -69,4 +70,17 @@ test('detach refuses while a table has lost its triggers, since its writes are u
   await a.store.detach();
   await b.sync();
   expect(b.rows('SELECT v FROM t')).toEqual([['uncaptured']]);
+});
+
+test('detach needs no extension that a virtual table was made with', async () => {
+  const [a] = await cluster.start(`${TABLE}; CREATE VIRTUAL TABLE found USING fts5(v)`, { size: 1 });
+  await a.store.close();
+  a.db.enableDefensive?.(false);
+  a.exec(
+    "PRAGMA writable_schema = ON; UPDATE sqlite_master SET sql = replace(sql, 'fts5', 'vec0') WHERE name = 'found'",
+  );
+  await a.close();
+  a.connect();
+  await detach(a.db);
+  expect(a.rows("SELECT name FROM sqlite_master WHERE name GLOB '_tidemark*'")).toEqual([]);
 });
