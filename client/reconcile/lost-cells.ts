@@ -137,11 +137,12 @@ class CellJudge {
     }
 
     // No write that the file knows of explains the difference.
-    if (!differs || this.#replaced || all.some(ours.isNew)) return {};
+    if (!differs) return {};
+    const isOvertaken = this.#replaced || all.some(ours.isNew);
     const isUnwritten = same(mine, this.#pair.defaults[i]);
     if (blanks.uncaptured.has(table.name, name) && !(blanks.added.has(table.name, name) && isUnwritten))
-      return rival ? doubt('raced') : { value: mine };
-    if (lacked) return {};
+      return rival || isOvertaken ? doubt('raced') : { value: mine };
+    if (isOvertaken || lacked) return {};
     if (own.some((write) => ours.mayHide(write)) && !counter) return doubt('migrated');
     const isExplained = rival !== undefined && rival !== UNKNOWN;
     if (ours.forgetful && (counter ? !isExplained : !own.some(isReal))) return doubt('forgotten');

@@ -170,8 +170,11 @@ export class LostWrites {
     if (this.#isMissing(pair))
       this.#decide(change, pair, raced.length === 0 || (ours.isNew(birth) && !isLoose(table, row)));
     else if (writes.some((write) => ['lost', 'doubtful'].includes(ours.standing(write)))) this.#doubt(change, pair);
-    else if (ours.isNew(birth)) return;
-    else if (blanks.uncaptured.has(table.name) && !isReal(birth)) this.#decide(change, pair, raced.length === 0);
+    else if (blanks.uncaptured.has(table.name)) {
+      // Where the history has no such row alive, an uncaptured insert has made it. Any other may have been edited.
+      const isInserted = !isReal(birth) || birth[3] <= 0;
+      this.#decide(change, pair, isInserted && raced.length === 0);
+    } else if (ours.isNew(birth)) return;
     else if (ours.forgetful && !isReal(birth)) this.#doubt(change, pair, 'forgotten');
     else if (this.#isUnexplained(pair, row) && !isReal(birth)) {
       const matters = ours.mayHide(birth) || blanks.unwatched.has(table.name) || ours.hasNew(held, 'insert');
