@@ -1,12 +1,20 @@
 import { expect, test } from 'vitest';
 import { simulateYears } from './years/simulate.ts';
+import { TABLE_MIGRATIONS } from './years/tables.ts';
 
 const REACHED = [
   ...['horizon', 'join blank', 'join with data', 'keys lost with unsent writes', 'transaction in parts'],
-  ...['copy', 'backup'].flatMap((what) => [`${what} with sealed writes`, `${what} with unsealed writes`]),
+  ...['copy', 'backup', 'vacuum', 'move'].flatMap((what) => [
+    `${what} with sealed writes`,
+    `${what} with unsealed writes`,
+  ]),
   ...['restore in place', 'restore to a new file', 'relay put back', 'relay wiped', 'segment that everyone refuses'],
-  ...['additive', 'rename', 'drop', 'unique', 'backfill'].map((kind) => `migration by migrate: ${kind}`),
+  ...['additive', 'rename', 'drop', 'unique', 'backfill', ...Object.keys(TABLE_MIGRATIONS)].map(
+    (kind) => `migration by migrate: ${kind}`,
+  ),
   ...['additive', 'unique'].map((kind) => `migration outside: ${kind}`),
+  ...['wrong checkpoint', 'detach', 'detach refused', 'failed migration', 'table rebuilt outside'],
+  ...['disk-full', 'read-only', 'locked'].map((kind) => `refused: ${kind}`),
   ...['becomes a new replica', 'returns from below the horizon', 'follows a reseed', 'verify'].map(
     (what) => `repair: ${what}`,
   ),

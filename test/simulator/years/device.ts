@@ -1,5 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { Device } from '../device.ts';
+import { afterMove, TABLE_MIGRATIONS } from './tables.ts';
 
 /** What a relay answers once it has lost data, or holds a segment that everyone refuses. */
 const BROKEN = ['relay-rolled-back', 'no-such-store', 'old-checkpoint', 'segment'];
@@ -20,18 +21,20 @@ export class LastingDevice extends Device {
     this.#world = world;
   }
 
-  excuses({ append, settling }) {
-    const { isBroken, losses, version } = this.#world;
+  excuses({ append, settling, obstacle }) {
+    const { isBroken, losses, version, hasRebuilt } = this.#world;
+    const hasChanged = this.version > 0 || hasRebuilt;
     return [
+      ...(obstacle ? [obstacle] : []),
       ...(isBroken ? BROKEN : []),
       ...(losses > 0 && this.isLate ? STRANDED : []),
       ...(this.version < version ? ['schema-ahead'] : []),
       // A change outside `migrate` must be synced before a conflict is settled.
-      ...(settling && this.version > 0 ? ['schema-changed'] : []),
+      ...(settling && hasChanged ? ['schema-changed'] : []),
       // A file that has migrated cannot catch up with a relay that is broken.
       ...(isBroken && version > 0 ? ['schema-changed'] : []),
       // A file that has migrated pulls again only once the relay has its migration.
-      ...(this.version > 0 && (append || this.skewMs > 0) ? ['schema-changed'] : []),
+      ...(hasChanged && (append || obstacle || this.skewMs > 0) ? ['schema-changed'] : []),
       ...(this.#waitsForMigration() ? ['schema-changed'] : []),
     ];
   }
@@ -48,19 +51,23 @@ export class LastingDevice extends Device {
       "SELECT group_concat(sql) AS sql FROM sqlite_master WHERE name NOT GLOB '_tidemark_*'",
     );
     const had = { additive: /\bextra\b/, rename: /\brenamed\b/, unique: /\bby_code\b/, backfill: /\bsize\b/ };
-    return this.#world.schema.migrations.filter(({ kind }) => had[kind]?.test(sql) ?? !/\bspare\b/.test(sql)).length;
+    const hasRun = ({ kind }) => TABLE_MIGRATIONS[kind]?.had(sql) ?? had[kind]?.test(sql) ?? !/\bspare\b/.test(sql);
+    return this.#world.schema.migrations.filter(hasRun).length;
   }
 
   has(kind) {
     return this.#world.schema.migrations.slice(0, this.version).some((migration) => migration.kind === kind);
   }
 
-  spell(sql) {
+  spell(first) {
+    const sql = this.has('renameTable') ? afterMove(this.#world.schema, first) : first;
     return this.has('rename') ? sql.replaceAll(new RegExp(`\\b${this.#world.schema.renamed}\\b`, 'g'), 'renamed') : sql;
   }
 
   /** A statement that outlives a migration can keep the old names of its columns. */
-  rowsOf(table) {
+  rowsOf(first) {
+    if (first === 'memo' && this.has('dropTable')) return [];
+    const table = first === this.#world.schema.moved ? this.spell(first) : first;
     const [{ schema_version }] = this.query('PRAGMA schema_version');
     return this.query(`SELECT * FROM ${table} -- ${schema_version}`).map(({ renamed, ...row }) =>
       renamed === undefined ? row : { ...row, [this.#world.schema.renamed]: renamed },

@@ -1,11 +1,16 @@
 // The events of years, on top of the everyday ones. A run takes a few families of them, so that those meet often.
 import assert from 'node:assert/strict';
 import { EVENTS, play, write } from '../events.ts';
+import { CHORES } from './chores.ts';
 import { generationOf } from './device.ts';
 import { BACKUPS, COPIES, JOINS } from './files.ts';
 import { MIGRATIONS, upgrade } from './migrations.ts';
+import { OBSTRUCTIONS } from './obstacles.ts';
 import { COMPACTION, LOSSES, reseed } from './relay.ts';
 import { syncWell } from './sync.ts';
+import { TABLE_WRITES } from './tables.ts';
+import { TOOLS } from './tools.ts';
+import { WRONG_CHECKPOINTS } from './wrong-checkpoint.ts';
 
 const MAX_ROUNDS = 4;
 /** More bytes than the first part of a transaction takes. */
@@ -36,18 +41,22 @@ function writeInParts(world, device, dice) {
 }
 
 export const FAMILIES = {
-  compaction: COMPACTION,
+  compaction: { ...COMPACTION, ...WRONG_CHECKPOINTS },
   copies: COPIES,
   backups: BACKUPS,
   joins: JOINS,
-  migrations: MIGRATIONS,
+  migrations: { ...MIGRATIONS, ...TABLE_WRITES },
+  tools: TOOLS,
+  chores: { ...CHORES, ...OBSTRUCTIONS },
   losses: LOSSES,
   oddities: { tamper: { weight: 2, run: tamper }, writeInParts: { weight: 2, run: writeInParts } },
 };
 
 /** `always` names the families that the run has besides its own. */
 export function eventsOf(dice, always) {
-  const families = Array.from({ length: 1 + dice.below(4) }, () => dice.pick(Object.keys(FAMILIES)));
+  // A run has only some kinds of migration, so more runs must have that family.
+  const names = [...Object.keys(FAMILIES), ...Array(3).fill('migrations')];
+  const families = Array.from({ length: 2 + dice.below(4) }, () => dice.pick(names));
   return Object.assign({}, EVENTS, ...[...families, ...always].map((name) => FAMILIES[name]));
 }
 

@@ -1,17 +1,23 @@
 // What happens to files and keys.
+import { write } from '../events.ts';
 import { sqlOf } from '../schema.ts';
 import { attempt } from '../world.ts';
 import { insertInto } from '../writes.ts';
 import { joinStore, syncWell } from './sync.ts';
 
-/** Half of the time, the unsent writes are sealed first. */
-async function bytesOf(world, device, dice, what) {
+/** Before a file is handled, its unsent writes may be sealed, and it may get another. */
+export async function noteUnsent(world, device, dice, what) {
   if (dice.oneIn(2)) await device.store.migrate(() => {});
+  if (dice.oneIn(2)) write(world, device, [dice]);
   const [{ sealed, unsealed }] = device.query(`SELECT EXISTS (SELECT 1 FROM _tidemark_outbox) AS sealed,
     EXISTS (SELECT 1 FROM _tidemark_log) AS unsealed`);
   if (sealed) world.count(`${what} with sealed writes`);
   if (unsealed) world.count(`${what} with unsealed writes`);
   world.log(device, `${what}${sealed ? ', sealed writes' : ''}${unsealed ? ', unsealed writes' : ''}`);
+}
+
+async function bytesOf(world, device, dice, what) {
+  await noteUnsent(world, device, dice, what);
   return device.bytes();
 }
 
@@ -45,7 +51,7 @@ async function restore(world, _, [dice]) {
   if (destroys) world.journal.keepOnly(world.devices);
 }
 
-const canInvite = async (world) => !world.isBroken && (await syncWell(world, world.owner));
+export const canInvite = async (world) => !world.isBroken && (await syncWell(world, world.owner));
 
 async function loseKeys(world, device) {
   const isOwner = device === world.owner;

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { dump } from '../../support/cluster.ts';
 import { checkBalances, checkConstraints, checkSearch, linesOfAll } from '../invariants.ts';
+import { checkRewrites, vanished } from './tables.ts';
 
 /** Holds whenever the engine has written. */
 export function checkStep({ schema, journal }, device) {
@@ -26,9 +27,12 @@ export function checkStep({ schema, journal }, device) {
 
 /** Holds once every replica has migrated, and has sent and received everything. */
 export async function checkRest(world) {
-  const { schema, journal, devices, owner } = world;
+  const { schema, devices, owner } = world;
   const conflicts = owner.store.conflicts();
-  const except = [...schema.settings.local, ...schema.tables.map(({ name }) => `${name}_text`)];
+  const except = [
+    ...schema.settings.local.map((name) => owner.spell(name)),
+    ...schema.tables.map(({ name }) => `${name}_text`),
+  ];
   for (const device of devices) {
     checkStep(world, device);
     checkSearch(schema, device);
@@ -46,8 +50,9 @@ export async function checkRest(world) {
     );
     world.log(owner, `conflict ${id} at ${seq}: ${reason} ${lost.join('; ')}`);
   }
-  assert.deepEqual(journal.vanished(owner.rows, conflicts), [], 'a write has vanished');
+  assert.deepEqual(vanished(world, conflicts), [], 'a write has vanished');
 
+  checkRewrites(world);
   assert(owner.query('SELECT n FROM bonus')[0].n <= 1n, 'a backfill counts twice');
   assert.deepEqual((await devices.at(-1).store.verify()).differences, [], 'verify finds a difference');
 }
@@ -58,7 +63,7 @@ function checkMove(device, table, was, { id, mine }) {
   if (device.store.conflicts().some(({ changes }) => changes.some(({ lost }) => lost?.tag === was.tag))) return;
   assert.equal(mine, was.mine, `the row ${was.tag} has lost its local value`);
   if (was.id === id) return;
-  const moves = device.store.renumberings().filter((move) => move.table === table);
+  const moves = device.store.renumberings().filter((move) => [table, device.spell(table)].includes(move.table));
   const told = moves.some(({ from }) => from === Number(was.id)) && moves.some(({ to }) => to === Number(id));
   assert(told, `the row ${was.tag} has moved, and the application was not told`);
 }

@@ -9,6 +9,7 @@ export async function upgrade(world, device, version) {
     const how = outside ? 'outside' : 'by migrate';
     world.log(device, `migration ${how}${external && !outside ? ', external' : ''}: ${sql.replace(/\s+/g, ' ')}`);
     world.count(`migration ${how}: ${kind}`);
+    if (kind === 'dropTable') world.dropped.push(device.rows.memo);
     const run = (db) => db.exec(`BEGIN; ${sql}${SEEDS[kind] ?? ''}; COMMIT`);
     if (outside) run(device.outside);
     else await device.store.migrate(() => run(external ? device.outside : device.db), { external });

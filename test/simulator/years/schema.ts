@@ -1,7 +1,9 @@
 // The random schemas, with a bank always, and the migrations that an application takes them through.
 import { schemas } from '../schema.ts';
+import { afterMove, TABLE_MIGRATIONS } from './tables.ts';
 
 const MAX_FIRST_DEVICES = 3;
+const MAX_MIGRATIONS = 5;
 
 /** Each gives its SQL. `outside` says that the design lets a tool run it without `migrate`. */
 const MIGRATIONS = {
@@ -27,6 +29,7 @@ const MIGRATIONS = {
     sql: ({ changed }) => `ALTER TABLE ${changed} ADD size INT; UPDATE ${changed} SET size = a + 1;
       UPDATE bonus SET n = n + 1`,
   },
+  ...TABLE_MIGRATIONS,
 };
 
 export const lastingSchemas = schemas
@@ -44,14 +47,19 @@ export function withMigrations({ keepsJournal, ...first }, dice) {
   schema.changed = table.name;
   // A full-text index does not follow the rename of its column.
   schema.renamed = schema.tables.some(({ search }) => search) ? 'tag' : 'note';
+  const isParent = (one) => schema.tables.some((other) => other !== one && other.parent === one);
+  schema.moved = dice.pick(schema.tables.filter((one) => !isParent(one))).name;
   const left = Object.entries(MIGRATIONS);
   schema.migrations = [];
-  while (left.length > 0) {
+  while (schema.migrations.length < MAX_MIGRATIONS) {
     const [[kind, { sql, outside }]] = left.splice(dice.below(left.length), 1);
     const isOutside = outside && dice.oneIn(2);
     const journal = keepsJournal && !isOutside ? `; PRAGMA user_version = ${schema.migrations.length + 1}` : '';
     const external = (schema.migrations.length + schema.drivers.length) % 2 === 0;
-    schema.migrations.push({ kind, sql: sql(schema) + journal, outside: isOutside, external });
+    const text = sql({ ...schema, keepsJournal }) + journal;
+    const hasMoved = schema.migrations.some((earlier) => earlier.kind === 'renameTable');
+    schema.migrations.push({ kind, sql: hasMoved ? afterMove(schema, text) : text, outside: isOutside, external });
   }
-  return schema;
+  const needed = new Set(schema.migrations.flatMap(({ kind }) => MIGRATIONS[kind].table ?? []));
+  return { ...schema, all: [...schema.all, ...needed] };
 }

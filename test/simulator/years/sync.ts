@@ -42,6 +42,7 @@ function joinAndMigrate(world, device, code, migrate?) {
     const run = missed.some(({ sql }) => sql.includes('user_version')) ? missed : missed.slice(0, 1);
     world.log(device, `migrates as it joins: ${run.map(({ kind }) => kind).join(', ')}`);
     world.count('migration by join');
+    if (run.some(({ kind }) => kind === 'dropTable')) world.dropped.push(device.rows.memo);
     const sql = `BEGIN; ${run.map(({ sql }) => sql).join('; ')}; COMMIT`;
     return joinAndMigrate(world, device, code, () => device.db.exec(sql));
   });

@@ -14,6 +14,9 @@ export class LastingWorld extends World {
   isWiped = false;
   losses = 0;
   relayBackup;
+  hasRebuilt = false;
+  /** For each time that a file has dropped the table `memo`, the rows that it had there. */
+  dropped = [];
 
   constructor(schema) {
     super(schema);
