@@ -105,19 +105,19 @@ export class LogReader {
   }
 
   /**
-   * Parts are netted one by one, so a nested update must not be parted from the write that is logged after it. A part
-   * ends a little early, at the last place that has the fewest rows with captures on both sides.
+   * Parts are netted one by one, so a nested update, a displaced row or a supplied key must not be parted from the write
+   * that is logged after it. A part ends a little early, at the last place that has the fewest rows logged on both sides.
    */
   #partLength(run: LogRow[]): number {
     const latest = run.length - Math.min(SEAM_ROWS, run.length >> 2);
     const spans = new Map<string, [first: number, last: number]>();
     const ends: number[] = [];
     for (let i = Math.max(0, latest - 2 * SEAM_ROWS); i < run.length; i++) {
-      if (!ENDS_A_WRITE.includes(kindOf(run[i]))) continue;
-      const table = this.#tableOf(run[i]);
-      const name = rowName(table, imageOf(table, run[i]));
+      const kind = kindOf(run[i]);
+      if (kind === Logged.cut || kind === Logged.old) continue;
+      const name = nameOf(this.#tableOf(run[i]), run[i]);
       spans.set(name, [spans.get(name)?.[0] ?? i, i]);
-      if (i < latest && i >= latest - SEAM_ROWS) ends.push(i);
+      if (ENDS_A_WRITE.includes(kind) && i < latest && i >= latest - SEAM_ROWS) ends.push(i);
     }
     const wide = [...spans.values()].filter(([first, last]) => first < last);
     const parted = (end: number) => wide.filter(([first, last]) => first <= end && end < last).length;
@@ -134,7 +134,7 @@ export class LogReader {
       if (kind === Logged.threatened && !this.#displaced.has(row[0])) return;
       const table = this.#tableOf(row);
       if (kind === Logged.supplied) {
-        supplied.add(numberName(table, row[FIRST_VALUE] as bigint));
+        supplied.add(nameOf(table, row));
         return;
       }
       const image = imageOf(table, row);
@@ -196,6 +196,12 @@ function kindOf(row: LogRow): number {
 
 function imageOf(table: Table, row: LogRow): Row {
   return row.slice(FIRST_VALUE, FIRST_VALUE + table.columns.length);
+}
+
+function nameOf(table: Table, row: LogRow): string {
+  return kindOf(row) === Logged.supplied
+    ? numberName(table, row[FIRST_VALUE] as bigint)
+    : rowName(table, imageOf(table, row));
 }
 
 /** True only where a commit between two rows is certain. */
