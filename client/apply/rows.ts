@@ -103,12 +103,28 @@ export class Rows {
     return found;
   }
 
+  /** As {@link findAllLoose}, with one rowid for each time that a name is given. It ends soon if the rows are new, as in a rewind. */
+  findNewestLoose(names: string[]): Map<string, Value[]> {
+    const wanted = Map.groupBy(names, (name) => name);
+    const found = new Map<string, Value[]>(wanted.keys().map((name) => [name, []]));
+    let missing = names.length;
+    for (const row of this.scan(true)) {
+      const rowid = row.pop() as Value;
+      const name = wanted.get(rowName(this.#table, row))?.pop();
+      if (name === undefined) continue;
+      found.get(name)?.push(rowid);
+      if (--missing === 0) break;
+    }
+    for (const rowids of found.values()) rowids.reverse();
+    return found;
+  }
+
   /** Every row, followed by its rowid or, in a table without, by NULL. */
-  scan(): Iterable<Value[]> {
+  scan(newestFirst = false): Iterable<Value[]> {
     const { rowid } = this.#table;
     const sql = `SELECT ${this.#names.join(', ')}, ${rowid ?? 'NULL'} FROM ${this.#target}`;
     // Text that the driver has mangled cannot find its own row, so a table without rowids is counted through.
-    return this.#db.rows(sql, [], (row, i) =>
+    return this.#db.rows(newestFirst && rowid ? `${sql} ORDER BY ${rowid} DESC` : sql, [], (row, i) =>
       rowid ? [`${sql} WHERE ${rowid} = ?`, row.slice(-1)] : [`${sql} LIMIT 1 OFFSET ${i}`, []],
     );
   }

@@ -123,7 +123,7 @@ export class Writer {
     if (deletes.length < SCAN_FROM_DELETES) return new Map();
     return new Map(
       [...Map.groupBy(deletes, (effect) => effect.table)].flatMap(([table, some]) => [
-        ...this.rows(table).findAllLoose(new Set(some.map((effect) => effect.name))),
+        ...this.rows(table).findNewestLoose(some.map((effect) => effect.name)),
       ]),
     );
   }

@@ -73,7 +73,7 @@ export class LogReader {
   #read(continuing: boolean): { runs: LogRow[][]; more: boolean } {
     const runs: LogRow[][] = [];
     let [count, bytes, runBytes] = [0, 0, 0];
-    const part = { length: 0, costsAPass: false };
+    const part = { captures: 0, bytes: 0, length: 0, costsAPass: false };
     for (const row of readLog(this.#db, 0n)) {
       let run = runs[runs.length - 1];
       if (!run || isCut(run[run.length - 1], row)) {
@@ -82,7 +82,8 @@ export class LogReader {
         runs.push(run);
         runBytes = 0;
       } else if (ENDS_A_WRITE.includes(kindOf(run[run.length - 1]))) {
-        if (!part.costsAPass && (run.length >= PART_CAPTURES || runBytes >= PART_BYTES)) part.length ||= run.length;
+        if (!part.costsAPass && (part.captures >= PART_CAPTURES || part.bytes >= PART_BYTES))
+          part.length ||= run.length;
         if (run.length >= WHOLE_CAPTURES || runBytes >= WHOLE_BYTES || (continuing && part.length > 0)) {
           // A part is alone in its segment.
           if (runs.length > 1) return { runs: runs.slice(0, -1), more: false };
@@ -90,7 +91,12 @@ export class LogReader {
         }
       }
       const weight = weigh(row);
-      part.costsAPass ||= this.#costsAPass(row);
+      if (this.#isKeyless(row)) {
+        part.costsAPass ||= kindOf(row) === Logged.delete;
+      } else {
+        part.captures++;
+        part.bytes += weight;
+      }
       bytes += weight;
       runBytes += weight;
       count++;
@@ -99,8 +105,8 @@ export class LogReader {
     return { runs, more: false };
   }
 
-  /** A part with any row that has no key can cost a pass over that table, so it is made as large as may be. */
-  #costsAPass(row: LogRow): boolean {
+  /** Each part with such rows can cost a pass over their table, and a delete does, so they make parts as large as may be. */
+  #isKeyless(row: LogRow): boolean {
     return kindOf(row) !== Logged.cut && this.#tableOf(row).key.length === 0;
   }
 
