@@ -15,6 +15,7 @@ import { isLoose, isNumbered, numberName, type Table } from '../schema/table.ts'
 import { hasPlace } from '../seal/place.ts';
 import { Birth, type Cells, numberIn, type Transaction } from '../seal/transaction.ts';
 import { highestOf, type Row, same, type Value } from '../sqlite/value.ts';
+import { Draft } from './draft.ts';
 import type { Values } from './list.ts';
 import { changesOf, inserterOf, localSeqOf, type Meant, meantBy } from './numbers.ts';
 import { type ConflictRow, type LostChange, openConflict } from './table.ts';
@@ -115,14 +116,15 @@ class Redo {
   /** Writes all of these changes or none, and says why not. */
   write(indexes: number[]): Retried['skipped'] {
     const { writer, nowMs } = this.#session;
-    const captures: Captured[] = [];
+    const draft = new Draft(writer);
     for (const index of indexes) {
-      const images = this.#images(this.#changes[index], this.#overrides[index]);
+      const images = this.#images(this.#changes[index], this.#overrides[index], draft);
       if (images instanceof Refusal) return [{ index, reason: images.reason }];
-      if (!images) continue;
-      const effect = effectOf(this.#changes[index].table, ...images);
-      captures.push({ ...effect, assigned: !effect.before && this.revived.has(effect.name), atMs: nowMs });
+      if (images) draft.add(effectOf(this.#changes[index].table, ...images));
     }
+    const captures = draft.effects.map(
+      (effect): Captured => ({ ...effect, assigned: !effect.before && this.revived.has(effect.name), atMs: nowMs }),
+    );
     const refusal = writer.write(captures, () => checkWithoutHistory(writer, captures));
     if (refusal) return [{ index: indexes[0], reason: refusal.reason }];
     // Reading back gives each value the storage class that its column made of it.
@@ -135,7 +137,7 @@ class Redo {
   }
 
   /** The row before and after; null if there is nothing left to do. */
-  #images(change: LostChange, override: Values | undefined): [Row | null, Row | null] | Refusal | null {
+  #images(change: LostChange, override: Values | undefined, draft: Draft): [Row | null, Row | null] | Refusal | null {
     const { table } = change;
     if (!hasPlace(change) || change.stray) return new Refusal(`The table ${table.name} has no place for it.`);
     const [replacedKey, replacedValues] = [new Map<number, Meant>(), new Map<number, Meant>()];
@@ -184,7 +186,7 @@ class Redo {
     if (orphan) return missingParent(orphan);
     if (!base && isLoose(table, named)) return [null, this.#session.writer.rows(table).withDefaults(named)];
     const gone = base && table.key.some((column) => replacedKey.has(column));
-    const current = gone ? undefined : this.#session.writer.rows(table).read(named);
+    const current = gone ? undefined : draft.read(table, named);
     if (!values) return current ? [current, null] : null;
     if (!current) return base ? new Refusal(`Its row of ${table.name} has been deleted.`) : [null, values];
     if (!base && isNumbered(table) && birthOf(this.#session.db, table, current[table.key[0]] as bigint)) {

@@ -24,3 +24,30 @@ test('a rewind takes off the copies of rows without a key that each part has ins
   await converge([b, a]);
   expect(b.rows('SELECT count(*) FROM log GROUP BY day').flat()).toEqual([202, 201, 200]);
 });
+
+test.each([
+  ['inserted, then edited', "INSERT INTO item(name) VALUES ('new')", "UPDATE item SET stock = 7 WHERE name = 'new'"],
+  ['inserted, then deleted', "INSERT INTO item(name) VALUES ('new')", "DELETE FROM item WHERE name = 'new'"],
+  ['deleted, then inserted', 'DELETE FROM item WHERE id = 1', "INSERT INTO item VALUES (1, 'again', 2)"],
+  ['counted twice', 'UPDATE item SET stock = stock + 1', 'UPDATE item SET stock = stock + 10'],
+  ['edited and put back', "UPDATE item SET name = 'other'", "UPDATE item SET name = 'old'"],
+  ['inserted without a key, then deleted', 'INSERT INTO visit VALUES (1), (1)', 'DELETE FROM visit WHERE rowid = 1'],
+])('a retry repeats a large transaction whose row was %s in another part', async (_, first, last) => {
+  const [a, b] = await cluster.start(
+    `CREATE TABLE item(id INTEGER PRIMARY KEY, name, stock INT DEFAULT 0); INSERT INTO item VALUES (1, 'old', 5);
+    CREATE TABLE visit(day); CREATE TABLE photo(id INTEGER PRIMARY KEY, name UNIQUE, bytes)`,
+    { counters: ['item.stock'] },
+  );
+  const rows = (peer) => ['item', 'visit'].map((table) => peer.rows(`SELECT * FROM ${table}`));
+  a.exec('INSERT INTO photo(name) VALUES (1)');
+  await a.sync();
+  b.exec(
+    `BEGIN; ${first}; ${upTo(30)} INSERT INTO photo(name, bytes) SELECT i, zeroblob(100000) FROM n; ${last}; COMMIT`,
+  );
+  const written = rows(b);
+  await b.sync();
+  b.exec('DELETE FROM photo');
+  await b.store.retry(b.store.conflicts()[0].id);
+  for (const peer of [b, a]) await peer.sync();
+  expect([rows(a), rows(b), a.store.conflicts()]).toEqual([written, written, []]);
+});
