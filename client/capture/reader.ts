@@ -1,9 +1,11 @@
-import { isNumbered, numberName, rowName, type Table } from '../schema/table.ts';
+import { isNumbered, rowName, type Table } from '../schema/table.ts';
 import type { Connection } from '../sqlite/connection.ts';
 import { type Row, same, weigh } from '../sqlite/value.ts';
 import { tagOf } from './frame.ts';
-import { dropLogged, FIRST_VALUE, hasLogged, Logged, type LogRow, lastLogId, readLog, tableIdIn } from './log.ts';
+import { dropLogged, hasLogged, Logged, type LogRow, lastLogId, readLog, tableIdIn } from './log.ts';
+import { endsAWrite, imageOf, kindOf, nameOf } from './log-row.ts';
 import { type Captured, net } from './net.ts';
+import { PartFinder } from './part.ts';
 import { trailOf } from './trail.ts';
 
 /** A batch ends at the first commit after either of these. */
@@ -13,14 +15,6 @@ const BATCH_BYTES = 1 << 20;
 /** A larger transaction than either of these is read, sent and stored in parts, so that memory stays bounded. */
 const WHOLE_CAPTURES = 20_000;
 const WHOLE_BYTES = 2 << 20;
-/** V8 sizes its heap by how much is in use at each collection, so a part is far smaller. */
-const PART_CAPTURES = 500;
-const PART_BYTES = 256 << 10;
-
-/** How many log rows on each side of a part's end are searched for captures of one row. */
-const SEAM_ROWS = 32;
-
-const ENDS_A_WRITE: number[] = [Logged.insert, Logged.delete, Logged.new];
 
 const UNIX_EPOCH_DAY = 2440587.5;
 
@@ -73,7 +67,7 @@ export class LogReader {
   #read(continuing: boolean): { runs: LogRow[][]; more: boolean } {
     const runs: LogRow[][] = [];
     let [count, bytes, runBytes] = [0, 0, 0];
-    const part = { captures: 0, bytes: 0, length: 0, costsAPass: false };
+    const first = new PartFinder((row) => this.#tableOf(row));
     for (const row of readLog(this.#db, 0n)) {
       let run = runs[runs.length - 1];
       if (!run || isCut(run[run.length - 1], row)) {
@@ -81,54 +75,23 @@ export class LogReader {
         run = [];
         runs.push(run);
         runBytes = 0;
-      } else if (ENDS_A_WRITE.includes(kindOf(run[run.length - 1]))) {
-        if (!part.costsAPass && (part.captures >= PART_CAPTURES || part.bytes >= PART_BYTES))
-          part.length ||= run.length;
-        if (run.length >= WHOLE_CAPTURES || runBytes >= WHOLE_BYTES || (continuing && part.length > 0)) {
-          // A part is alone in its segment.
-          if (runs.length > 1) return { runs: runs.slice(0, -1), more: false };
-          return { runs: [run.slice(0, this.#partLength(run.slice(0, part.length || run.length)))], more: true };
-        }
+      } else if (
+        (run.length >= WHOLE_CAPTURES || runBytes >= WHOLE_BYTES || (continuing && first.isFull)) &&
+        endsAWrite(run[run.length - 1])
+      ) {
+        // A part is alone in its segment.
+        return runs.length === 1
+          ? { runs: [run.slice(0, first.length(run))], more: true }
+          : { runs: runs.slice(0, -1), more: false };
       }
       const weight = weigh(row);
-      if (this.#isKeyless(row)) {
-        part.costsAPass ||= kindOf(row) === Logged.delete;
-      } else {
-        part.captures++;
-        part.bytes += weight;
-      }
+      if (runs.length === 1) first.add(row, weight);
       bytes += weight;
       runBytes += weight;
       count++;
       run.push(row);
     }
     return { runs, more: false };
-  }
-
-  /** Each part with such rows can cost a pass over their table, and a delete does, so they make parts as large as may be. */
-  #isKeyless(row: LogRow): boolean {
-    return kindOf(row) !== Logged.cut && this.#tableOf(row).key.length === 0;
-  }
-
-  /**
-   * Parts are netted one by one, so a nested update, a displaced row or a supplied key must not be parted from the write
-   * that is logged after it. A part ends a little early, at the last place that has the fewest rows logged on both sides.
-   */
-  #partLength(run: LogRow[]): number {
-    const latest = run.length - Math.min(SEAM_ROWS, run.length >> 2);
-    const spans = new Map<string, [first: number, last: number]>();
-    const ends: number[] = [];
-    for (let i = Math.max(0, latest - 2 * SEAM_ROWS); i < run.length; i++) {
-      const kind = kindOf(run[i]);
-      if (kind === Logged.cut || kind === Logged.old) continue;
-      const name = nameOf(this.#tableOf(run[i]), run[i]);
-      spans.set(name, [spans.get(name)?.[0] ?? i, i]);
-      if (ENDS_A_WRITE.includes(kind) && i < latest && i >= latest - SEAM_ROWS) ends.push(i);
-    }
-    const wide = [...spans.values()].filter(([first, last]) => first < last);
-    const parted = (end: number) => wide.filter(([first, last]) => first <= end && end < last).length;
-    const [best = run.length - 1] = ends.sort((a, b) => parted(a) - parted(b) || b - a);
-    return best + 1;
   }
 
   #captures(rows: LogRow[]): Captured[] {
@@ -194,20 +157,6 @@ export class LogReader {
   #tableOf(row: LogRow): Table {
     return this.#tables.get(tableIdIn(Number(row[1]))) as Table;
   }
-}
-
-function kindOf(row: LogRow): number {
-  return Number(row[1]) & 7;
-}
-
-function imageOf(table: Table, row: LogRow): Row {
-  return row.slice(FIRST_VALUE, FIRST_VALUE + table.columns.length);
-}
-
-function nameOf(table: Table, row: LogRow): string {
-  return kindOf(row) === Logged.supplied
-    ? numberName(table, row[FIRST_VALUE] as bigint)
-    : rowName(table, imageOf(table, row));
 }
 
 /** True only where a commit between two rows is certain. */

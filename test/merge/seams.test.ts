@@ -51,3 +51,16 @@ test.each([
   for (const peer of [b, a]) await peer.sync();
   expect([rows(a), rows(b), a.store.conflicts()]).toEqual([written, written, []]);
 });
+
+test('a REPLACE that cascades to many rows is not parted from the row that it displaces', async () => {
+  const [a, b] = await cluster.start(`CREATE TABLE post(k TEXT PRIMARY KEY, title, likes);
+    CREATE TABLE tag(id INTEGER PRIMARY KEY, post REFERENCES post ON DELETE CASCADE, padding); CREATE INDEX by_post ON tag(post);
+    ${upTo(40)} INSERT INTO post SELECT 'p' || i, 'old', 0 FROM n;
+    ${upTo(70)} INSERT INTO tag(post, padding) SELECT k, printf('%.1000c', 'x') FROM post, n`);
+  a.exec('UPDATE post SET likes = 1');
+  await a.sync();
+  b.exec(`${upTo(40)} REPLACE INTO post SELECT 'p' || i, 'new', 0 FROM n`);
+  expect((await b.sync()).push.segments).toBeGreaterThan(5);
+  await converge([b, a]);
+  expect([a.rows('SELECT DISTINCT title, likes FROM post'), a.store.conflicts()]).toEqual([[['new', 1]], []]);
+});
