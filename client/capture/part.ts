@@ -14,7 +14,6 @@ const SEAM_ROWS = 32;
 
 export class PartFinder {
   readonly #tableOf: (row: LogRow) => Table;
-  #captures = 0;
   #bytes = 0;
   /** Each part with a delete of a row without a key costs a pass over its table, so such a part is never full. */
   #costsAPass = false;
@@ -35,12 +34,11 @@ export class PartFinder {
     const table = kind === Logged.cut ? undefined : this.#tableOf(row);
     if (table && (kind === Logged.supplied || kind === Logged.threatened)) this.#writing.add(table);
     else if (table && (kind === Logged.insert || kind === Logged.new)) this.#writing.delete(table);
-    // An insert of a row without a key costs a pass too if it is rewound, so it takes no room.
-    if (table?.key.length === 0) this.#costsAPass ||= kind === Logged.delete;
-    else [this.#captures, this.#bytes] = [this.#captures + 1, this.#bytes + weight];
+    this.#costsAPass ||= table?.key.length === 0 && kind === Logged.delete;
+    this.#bytes += weight;
     const settled = this.#writing.size === 0 && endsAWrite(row);
     this.#settled.push(settled);
-    this.isFull = settled && !this.#costsAPass && (this.#captures >= PART_CAPTURES || this.#bytes >= PART_BYTES);
+    this.isFull = settled && !this.#costsAPass && (this.#settled.length >= PART_CAPTURES || this.#bytes >= PART_BYTES);
   }
 
   /** The part ends a little early, at the last place that has the fewest rows logged on both sides. */
