@@ -17,6 +17,8 @@ export interface Blanks {
   /** What has been written without capture, and what may have been. */
   uncaptured: Places;
   unwatched: Places;
+  /** `uncaptured`, as a reseed notes it. */
+  unrecorded: Gap[];
 }
 
 export function blanksOf(session: Session, migrations: Migration[]): Blanks {
@@ -29,18 +31,18 @@ export function blanksOf(session: Session, migrations: Migration[]): Blanks {
         ([layout, name, part], { renames }) => [layout, renamed(renames, name), part && renamed(renames, name, part)],
         [definition.layout, table, column],
       );
-  const placesOf = (of: (migration: Migration) => Gap[]) =>
-    new Places(
-      session,
-      migrations.flatMap((migration, i) => of(migration).map((gap) => follow(gap, i + 1))),
-    );
+  const gapsOf = (of: (migration: Migration) => Gap[]) =>
+    migrations.flatMap((migration, i) => of(migration).map((gap) => follow(gap, i + 1)));
+  const placesOf = (of: (migration: Migration) => Gap[]) => new Places(session, gapsOf(of));
+  const unrecorded = gapsOf(({ to, doubted }) => listed(to, doubted));
   const gaps = lacking(migrations[0]?.from ?? definition, store).map((gap) => follow(gap, 0));
   return {
     gaps,
     lacked: new Places(session, gaps),
     added: placesOf(({ from, to }) => lacking(from, to)),
     backfilled: new Places(session, backfilledBy(session)),
-    uncaptured: placesOf(({ to, doubted }) => listed(to, doubted)),
+    uncaptured: new Places(session, unrecorded),
+    unrecorded,
     unwatched: placesOf(({ to, unwatched = {} }) => listed(to, unwatched)),
   };
 }

@@ -12,8 +12,11 @@ export type Gap = [layout: string, table: string, column: string];
 /** The history never prunes a mark that starts with `h`. */
 export const GAP_MARK = 'h!';
 
-export function markGaps(history: History, gaps: Gap[], seq: number): void {
-  for (const gap of gaps) history.touch(GAP_MARK + JSON.stringify(gap), { seq, origin: 0, contested: false });
+/** For where the file that reseeded was written without capture, so that the history lacks those writes. */
+export const UNCAPTURED_MARK = 'x!';
+
+export function markGaps(history: History, gaps: Gap[], seq: number, prefix = GAP_MARK): void {
+  for (const gap of gaps) history.touch(prefix + JSON.stringify(gap), { seq, origin: 0, contested: false });
 }
 
 /** Tables and columns, by their names in one file. */
@@ -34,12 +37,12 @@ export class Places {
   }
 }
 
-export function gapsIn(session: Session): Places {
+export function gapsIn(session: Session, prefix = GAP_MARK): Places {
   const marks = session.db.all<{ mark: string }>('SELECT mark FROM _tidemark_history WHERE mark GLOB ?', [
-    `${GAP_MARK}*`,
+    `${prefix}*`,
   ]);
   return new Places(
     session,
-    marks.map(({ mark }) => JSON.parse(mark.slice(GAP_MARK.length))),
+    marks.map(({ mark }) => JSON.parse(mark.slice(prefix.length))),
   );
 }

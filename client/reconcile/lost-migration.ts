@@ -122,7 +122,7 @@ export class LostMigration {
     if (matches && !dropped.includes(true)) return [];
     const seen: string[] = [];
     for (const row of new ViewReader(db, old, viewOf('main', old)).rows()) {
-      const raced = this.#theirs.writesOfRow(old, row).filter(this.#theirs.isNew);
+      const raced = this.#ours.neverHad(this.#theirs, this.#theirs.writesOfRow(old, row));
       const isUnseen = (i: number) => raced.some(([column]) => column === '' || column === old.columns[i].name);
       if (raced.length === 0) seen.push(rowName(old, row));
       else if (old.key.length > 0 && (!table || !matches)) this.displaced.push(changeOf(old, null, row));
@@ -148,7 +148,7 @@ export class LostMigration {
       : isLoose(table, row)
         ? theirs.writesOfRow(succession.old, oldRow as Row)
         : theirs.writesOf(oldName as string);
-    const raced = theirWrites.filter(theirs.isNew);
+    const raced = ours.neverHad(theirs, theirWrites);
     if (succession && !succession.matches)
       return raced.length > 0 && table.key.length === 0 ? undefined : changeOf(table, null, after);
     if (before && after)
@@ -208,7 +208,7 @@ export class LostMigration {
     { old, sources }: Succession,
   ): Change | undefined {
     const [ours, theirs] = [this.#ours, this.#theirs];
-    const [writes, raced] = [ours.writesOf(name), theirs.writesOf(oldName).filter(theirs.isNew)];
+    const [writes, raced] = [ours.writesOf(name), ours.neverHad(theirs, theirs.writesOf(oldName))];
     const [isReborn, isReplaced] = [ours.isNew(writes[0]), raced.some(([column]) => column === '')];
     const made = after.map((value, i) => {
       const column = table.columns[i];

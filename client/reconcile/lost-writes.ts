@@ -1,6 +1,6 @@
 /** Finds the writes that a file holds from a lost stream and the reseeded one lacks. */
 import type { CellWrite } from '../apply/history.ts';
-import { lostChanges, openConflicts } from '../conflicts/table.ts';
+import { openConflicts } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { columnIndex } from '../schema/read-table.ts';
 import { isLoose, isNumbered, rowName, type Table } from '../schema/table.ts';
@@ -9,7 +9,7 @@ import type { Change } from '../seal/transaction.ts';
 import { foldCase, type Row } from '../sqlite/value.ts';
 import type { Blanks } from './blanks.ts';
 import { diff, ViewReader, viewOf } from './diff.ts';
-import { gapsIn } from './gaps.ts';
+import { gapsIn, UNCAPTURED_MARK } from './gaps.ts';
 import { type Doubt, type Forks, mergeCells, type Pair, UNKNOWN } from './lost-cells.ts';
 import type { Mirror } from './mirror.ts';
 import { changeOf } from './reissuer.ts';
@@ -23,8 +23,6 @@ export class LostWrites {
   readonly doubts: { change: Change; doubt: Doubt }[] = [];
   /** The replicas of which the file holds a transaction as set aside. */
   readonly #refused: Set<number>;
-  /** The replica and clock of each change in those. The stream may have taken one, whose values the file never had. */
-  readonly #unapplied: Set<string>;
 
   /** `stream` is a session on the mirror of the new stream. `copy` is the file, with its own writes counted as sequenced. */
   constructor(stream: Session, copy: Mirror, blanks: Blanks) {
@@ -32,11 +30,6 @@ export class LostWrites {
     this.forks = { ours, theirs, blanks, gaps: gapsIn(stream) };
     const asides = openConflicts(copy.db).filter(({ kind }) => kind === 'set-aside');
     this.#refused = new Set(asides.map(({ origin }) => origin));
-    this.#unapplied = new Set(
-      asides.flatMap((conflict) =>
-        lostChanges(copy.db, conflict, null).map(({ clock }) => stampOf(ours, ['', clock, conflict.origin, 0])),
-      ),
-    );
     if (this.forks.gaps.isEmpty && ours.origins.every((origin) => ours.reach(origin).unknown.length === 0)) return;
     copy.db.run('ATTACH ? AS stream', [stream.db.path]);
     try {
@@ -56,19 +49,18 @@ export class LostWrites {
     const shared = [...table.columns.keys()].filter((i) => mine.columns[i]);
     const [ourRows, theirRows] = [mine, streams].map((view) => new ViewReader(db, table, view, shared));
     const defaults = stream.writer.rows(table).defaults();
+    const mayHideWrites = theirs.forgetful || gapsIn(stream, UNCAPTURED_MARK).has(table.name);
     const pairOf = (row: Row): Pair => {
       const ourRow = held.columns.map(({ name }) => row[columnIndex(table, name)]);
       const theirWrites = theirs.writesOfRow(table, row);
-      const raced = theirWrites.filter(
-        (write) => theirs.isNew(write) || (isReal(write) && this.#unapplied.has(stampOf(theirs, write))),
-      );
+      const raced = ours.neverHad(theirs, theirWrites);
       return {
         table,
         defaults,
         writes: ours.writesOfRow(held, ourRow),
         sawDeath: !!ours.history.get(rowName(held, ourRow))?.diedSeq,
         theirWrites,
-        raced: theirs.forgetful ? [...raced, UNKNOWN] : raced,
+        raced: mayHideWrites ? [...raced, UNKNOWN] : raced,
       };
     };
     // A keyless row is named by all its values, also by those in the columns that the file lacks.
@@ -201,8 +193,4 @@ export class LostWrites {
     if (change) this.changes.set(change, taken);
     this.doubts.push(...doubts);
   }
-}
-
-function stampOf(side: Side, write: CellWrite): string {
-  return `${side.replicaOf(write)} ${write[1]}`;
 }

@@ -8,7 +8,7 @@ import { History } from '../apply/history.ts';
 import type { Engine } from '../replica/engine.ts';
 import { addMembers, membershipOf, updateEnrolled } from '../replica/state.ts';
 import { type CallOptions, transferOptions } from '../sync/link.ts';
-import { GAP_MARK, markGaps } from './gaps.ts';
+import { GAP_MARK, markGaps, UNCAPTURED_MARK } from './gaps.ts';
 import { recordOffline } from './record-offline.ts';
 import { sequenceUnsent } from './sequence-unsent.ts';
 import { withCopy } from './working-copy.ts';
@@ -38,10 +38,11 @@ export async function reseed(engine: Engine, { apiKey, ticket, ...options }: Res
   await recordOffline(engine, options);
   await withCopy(engine, options, async (copy) => {
     const { db } = copy;
-    const { gaps } = sequenceUnsent(copy);
+    const { gaps, unrecorded } = sequenceUnsent(copy);
     // The gaps of an earlier reseed have had a retention to be filled.
     db.run('DELETE FROM _tidemark_history WHERE mark GLOB ? AND seq <= ?', [`${GAP_MARK}*`, engine.member.horizon]);
     markGaps(new History(db), gaps, 1);
+    markGaps(new History(db), unrecorded, 1, UNCAPTURED_MARK);
     // The new stream counts from 1 again, and all of this comes before it.
     db.exec(`
       UPDATE _tidemark_history SET seq = 1, otherSeq = 0, bornSeq = min(bornSeq, 1), diedSeq = min(diedSeq, 1),

@@ -1,6 +1,7 @@
 import { addToTotal, amountOf, type Total } from '../apply/counter.ts';
 import { type CellWrite, cellsOf, History } from '../apply/history.ts';
 import { listOrigins, type Origin } from '../apply/ledger.ts';
+import { lostChanges, openConflicts } from '../conflicts/table.ts';
 import { COUNTED } from '../migrate/counts.ts';
 import { isLoose, rowName, type Table } from '../schema/table.ts';
 import { isBackfill } from '../seal/clock.ts';
@@ -21,6 +22,8 @@ export class Side {
   readonly #byReplica: Map<string, Origin>;
   readonly #reaches: Map<number, Reach>;
   readonly #news = new Map<string, boolean>();
+  /** The replica and clock of each change that it holds as set aside. */
+  #unapplied: Set<string> | undefined;
 
   constructor(db: Connection, other: Connection) {
     this.db = db;
@@ -58,6 +61,24 @@ export class Side {
   }
 
   readonly isNew = (write: CellWrite): boolean => this.standing(write) !== 'held';
+
+  /** Those of the other's writes whose values this one never had: it lacks them, or has set their transactions aside. */
+  neverHad(other: Side, writes: CellWrite[]): CellWrite[] {
+    this.#unapplied ??= new Set(
+      openConflicts(this.db)
+        .filter(({ kind }) => kind === 'set-aside')
+        .flatMap((conflict) =>
+          lostChanges(this.db, conflict, null).map(({ clock }) => this.#stampOf(['', clock, conflict.origin, 0])),
+        ),
+    );
+    return writes.filter(
+      (write) => other.isNew(write) || (isReal(write) && this.#unapplied?.has(other.#stampOf(write))),
+    );
+  }
+
+  #stampOf(write: CellWrite): string {
+    return `${this.replicaOf(write)} ${write[1]}`;
+  }
 
   /** True for a backfill that the other lacks. It may have replaced a write that the other lacks too. */
   mayHide([, clock, origin, seq]: CellWrite): boolean {

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { rebuild } from '../migrate/support.ts';
 import { converge } from '../support/cluster.ts';
 import { useShop } from './shop.ts';
 
@@ -12,8 +13,7 @@ async function writeUncaptured(key, { synced, owner = '', uncaptured }) {
   await converge([a, b]);
   a.exec(synced);
   await converge([a, b]);
-  b.outside(`CREATE TABLE fresh(${COLUMNS[key]}); INSERT INTO fresh SELECT * FROM t; DROP TABLE t;
-    ALTER TABLE fresh RENAME TO t; ${uncaptured}`);
+  b.outside(`${rebuild('t', COLUMNS[key])}; ${uncaptured}`);
   a.exec(owner);
   shop.relay.restore();
   await shop.reseed(a);
@@ -52,3 +52,18 @@ test.each([
       expect(await writeUncaptured(key, { synced: '', owner, uncaptured })).toEqual({ rows, lost: ['new'] });
   },
 );
+
+test.each([
+  ["UPDATE t SET v = 'theirs'", ['theirs'], [{ v: 'mine' }]],
+  ['DELETE FROM t', ['mine'], [null]],
+])('an owner’s uncaptured edit is not lost to a write that comes back: %s', async (sql, rows, lost) => {
+  const [a, b] = await shop.start(`CREATE TABLE t(${COLUMNS.text}); INSERT INTO t VALUES (1, 'old')`);
+  b.exec(sql);
+  await b.sync();
+  a.outside(`${rebuild('t', COLUMNS.text)}; UPDATE t SET v = 'mine'`);
+  shop.relay.restore();
+  await shop.reseed(a);
+  await converge([b, a]);
+  expect(a.rows('SELECT v FROM t').flat()).toEqual(rows);
+  expect(a.store.conflicts().flatMap(({ changes }) => changes.map((change) => change.lost))).toEqual(lost);
+});

@@ -27,3 +27,32 @@ test('a write that only the lost stream set aside is a conflict when a recovered
     label: 'refused',
   });
 });
+
+test('a lost migration keeps the writes that its file had set aside and the reseed has taken', async () => {
+  const [a, b] = await shop.start(`CREATE TABLE t(k TEXT PRIMARY KEY, u UNIQUE, v); CREATE TABLE spare(k);
+    INSERT INTO t VALUES ('first', 0, 'old')`);
+  b.exec("INSERT INTO t VALUES ('b', 1, NULL)");
+  await b.sync();
+  b.exec("DELETE FROM t WHERE k = 'b'");
+  a.exec("BEGIN; INSERT INTO t VALUES ('a', 1, NULL); UPDATE t SET v = 'new' WHERE k = 'first'; COMMIT");
+  a.options.fetch = (url, init) =>
+    url.includes('/entries?') && init.method === 'GET'
+      ? Promise.reject(new Error('down'))
+      : shop.relay.fetch(url, init);
+  await a.reopen();
+  await a.store.sync();
+  await b.store.migrate(() => b.exec('DROP TABLE spare'));
+  await b.sync();
+  expect(b.store.conflicts()).toMatchObject([{ kind: 'set-aside' }]);
+  shop.relay.restore();
+  a.options.fetch = shop.relay.fetch;
+  await a.reopen();
+  await shop.reseed(a);
+  await b.sync();
+  await a.store.migrate(() => a.exec('DROP TABLE spare'));
+  await converge([a, b]);
+  expect(a.rows('SELECT k, v FROM t ORDER BY k')).toEqual([
+    ['a', null],
+    ['first', 'new'],
+  ]);
+});
