@@ -4,6 +4,7 @@
  */
 import { DOUBTED } from '../conflicts/table.ts';
 import { DESCENT } from '../migrate/descent.ts';
+import { RENUMBERED } from '../migrate/number-trail.ts';
 import { GAP_MARK } from '../reconcile/gaps.ts';
 import { requireFormat } from '../replica/state.ts';
 import type { Definition } from '../schema/definition.ts';
@@ -26,15 +27,19 @@ const DOUBTING_FORMAT = 2;
  * whose store keeps its settings. */
 const DESCENT_FORMAT = 3;
 
+/** The format of one whose history says which numbers a void run's rows have in the store. */
+const RENUMBERED_FORMAT = 4;
+
 /** The lowest format that says all that is in the file. */
 export function formatOf(file: Connection, about?: About): number {
   const has = (prefix: string) => file.get(`SELECT 1 FROM main._tidemark_history WHERE mark GLOB '${prefix}*'`);
+  if (has(RENUMBERED)) return RENUMBERED_FORMAT;
   if (has(DESCENT) || about?.definition.keepsSettings) return DESCENT_FORMAT;
   return has(DOUBTED) || has(GAP_MARK) ? DOUBTING_FORMAT : 1;
 }
 
 export function requireCheckpointFormat(format: number): void {
-  requireFormat(format, 'The checkpoint', DESCENT_FORMAT);
+  requireFormat(format, 'The checkpoint', RENUMBERED_FORMAT);
 }
 
 export function columnList(table: Table): string {

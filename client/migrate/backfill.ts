@@ -4,7 +4,7 @@
  * all, except for the rows and values that only its author had. This reads nothing but what the stream decides.
  */
 import type { Arrival } from '../apply/rebase.ts';
-import { addLosses, doubtMark, isKnownConflict } from '../conflicts/table.ts';
+import { addLosses, doubtMark, isKnownConflict, type LostChange } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import type { Definition } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
@@ -16,10 +16,13 @@ import { addUnaccounted, sideBySide, within } from './doubts.ts';
 import { drawnKey } from './drawn-keys.ts';
 import { Erasures } from './erasures.ts';
 import type { Migration } from './migration.ts';
+import { NumberTrail } from './number-trail.ts';
+import { OwnWork } from './own-work.ts';
 import { isLooseDelete, isPaired, judgeFills, judgePairs, type Pair, recordPairs } from './pairs.ts';
 import { Repeats } from './repeats.ts';
 import { RunView } from './run-view.ts';
 import { seedDoubtMark } from './seeds.ts';
+import { UNPLACED } from './unplaced.ts';
 import { type Leavings, VoidRun } from './void-run.ts';
 
 /** A migration's transaction. `parts` gives all of it in order, one part in memory at a time. */
@@ -29,8 +32,16 @@ export interface Run {
 }
 
 /** Applies a migration's changes. `before` is the store's definition as the migration found it. */
-export function applyBackfill(session: Session, run: Run, arrival: Arrival, before: Definition, isVoid: boolean): void {
-  const { ordinary, format, replaced } = run.last.migration as Migration;
+export function applyBackfill(
+  session: Session,
+  sent: Run,
+  arrival: Arrival,
+  before: Definition,
+  isVoid: boolean,
+): void {
+  const { ordinary, format, replaced } = sent.last.migration as Migration;
+  const trail = () => new NumberTrail(session.rebase.history, arrival);
+  const run = { last: sent.last, parts: () => sent.parts().map(trail().follow) };
   const asWritten = ordinary && !(isVoid && format && replaced.length > 0);
   const parts = asWritten ? run.parts : () => new Backfill(session, run, arrival, before, isVoid).parts();
   if (isPart(run.last)) session.rebase.applyRun(parts, arrival, run.last);
@@ -42,6 +53,7 @@ class Backfill {
   readonly #run: Run;
   readonly #view: RunView;
   readonly #void: VoidRun | undefined;
+  readonly #ownWork: OwnWork | undefined;
   readonly #repeats: Repeats | undefined;
   readonly #erasures: Erasures | undefined;
   readonly #leavings: Leavings = { losses: [], unaccounted: [] };
@@ -55,9 +67,15 @@ class Backfill {
     this.#run = run;
     this.#view = view;
     if (isVoid) this.#void = new VoidRun(session, view, this.#leavings);
+    if (this.#void && traces && run.last.moves) {
+      session.rebase.unsequenced.rewindAll();
+      this.#ownWork = OwnWork.find(session, this.#void.author, run.parts);
+    }
     const all = () => {
       const trail = numbering.trail();
-      return run.parts().flatMap(({ changes }) => changes.map((change) => trail.change(change)));
+      return run
+        .parts()
+        .flatMap((part) => (this.#ownWork?.split(part).left ?? part.changes).map((one) => trail.change(one)));
     };
     if (isVoid || generationOf(migration.from.journal) < generationOf(before.journal))
       this.#repeats = new Repeats(session, before, counts, numbering, all, traces ? view : undefined);
@@ -77,7 +95,7 @@ class Backfill {
       numbering.localSeq = localSeq;
       const changes = ordinary
         ? (this.#void as VoidRun).withoutCopies(transaction.changes, this.#repeats as Repeats)
-        : this.#choose(transaction.changes);
+        : this.#chooseWithOwnWork(transaction);
       // A backfill stands or falls by itself, whatever has become of the writes that its author made before it.
       yield { ...transaction, follows: ordinary ? transaction.follows : [], changes };
       if (!ordinary && !isKnownConflict(db, transactionId(replica, localSeq))) this.#record(changes);
@@ -85,6 +103,39 @@ class Backfill {
       for (const erasure of (!transaction.more && this.#erasures?.find()) || []) unaccounted.push(erasure);
       addLosses(db, { ...place, id: part ? `backfill-${seq}-${part}` : `backfill-${seq}` }, losses.splice(0));
       addUnaccounted(db, place, replica, transaction, numbering.settle(unaccounted.splice(0)));
+    }
+    if (!this.#ownWork) return;
+    const { last } = this.#run;
+    const unplaced = this.#ownWork.unplaced(numbering.firstLocalSeq).flatMap((lost) => this.#unlisted(lost));
+    addUnaccounted(db, place, replica, last, unplaced, UNPLACED);
+    if (!isKnownConflict(db, transactionId(replica, last.localSeq))) this.#recordNumbers(this.#ownWork);
+  }
+
+  #chooseWithOwnWork(part: Transaction): Change[] {
+    if (!this.#ownWork) return this.#choose(part.changes);
+    const { counted, left } = this.#ownWork.split(part);
+    for (const change of counted) if (!change.after) this.#void?.contestDelete(change);
+    const made = counted.map((change) => (change.before && change.after ? change : this.#standing(change, undefined)));
+    return this.#ownWork.join(this.#choose(left), made);
+  }
+
+  /** What may be another program's is in the run's conflict already. */
+  #unlisted(lost: LostChange): LostChange[] {
+    const [listed] = within(this.#view.unsure, lost);
+    if (!listed) return [lost];
+    const after = lost.after?.map((cell, i) => (listed.after?.[i] === undefined ? cell : undefined)) ?? null;
+    return after?.some((cell) => cell !== undefined) ? [{ ...lost, after }] : [];
+  }
+
+  /** What its author has written since names the run's rows by the numbers that they have in its file. */
+  #recordNumbers(ownWork: OwnWork): void {
+    const { history } = this.#session.rebase;
+    const { origin, seq } = this.#view.arrival;
+    const trail = new NumberTrail(history, this.#view.arrival);
+    for (const { table, birth, written, number } of ownWork.numbered()) {
+      if (written === number) continue;
+      if (birth === undefined) trail.note(table, written, number, seq);
+      else history.setFinalNumber(origin, birth, table, written, number, seq);
     }
   }
 

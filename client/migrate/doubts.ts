@@ -26,9 +26,10 @@ export function addUnaccounted(
   replica: string,
   { localSeq, part = 0 }: Transaction,
   lost: LostChange[],
+  reason = UNACCOUNTED,
 ): void {
   const id = `${transactionId(replica, localSeq - part)}:unsure`;
-  addToGroup(db, { ...place, id, basis: place.seq }, UNACCOUNTED, lost);
+  addToGroup(db, { ...place, id, basis: place.seq }, reason, lost);
 }
 
 /** A run can meet every row of an earlier one, so the doubted changes that lose join its one conflict. Returns the other losses. */
@@ -58,7 +59,11 @@ export function within(columns: ColumnSet, change: Change): Change[] {
 }
 
 /** What the store lacks of a change whose repeats are taken out, with what it holds instead. */
-export function lacking({ writer, names }: Session, { resolve }: Numbering, change: Change): LostChange[] {
+export function lacking(
+  { writer, names }: Session,
+  { resolve }: Pick<Numbering, 'resolve'>,
+  change: Change,
+): LostChange[] {
   const { table, before, after } = change;
   if (!hasPlace(change)) {
     // What the store has and this file lacks is for the replicas on the newer schema to judge.

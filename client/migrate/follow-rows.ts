@@ -15,6 +15,7 @@ import type { Connection } from '../sqlite/connection.ts';
 import { foldCase, type Row } from '../sqlite/value.ts';
 import { Descent } from './descent.ts';
 import { KeyTrail } from './drawn-keys.ts';
+import { NumberTrail } from './number-trail.ts';
 
 export interface Viewpoint extends Pick<Setting, 'history' | 'writer' | 'origin' | 'basis' | 'clear'> {
   numberOf(table: Table, birth: Birth): { number: bigint } | undefined;
@@ -66,12 +67,14 @@ export function followRows(
 ): { transaction: Transaction; losses: Loss[] } {
   const { migration, recovery, aside } = written;
   const trail = new KeyTrail(view, view.history);
+  const isFollowed = !migration && !recovery && aside === undefined;
+  // A migration's numbers are followed before its changes are chosen.
+  const numbered = isFollowed ? new NumberTrail(view.history, view).follow(written) : written;
   const transaction =
     trail.isEmpty || recovery || aside !== undefined
-      ? written
-      : { ...written, changes: written.changes.map((change) => trail.change(change)) };
+      ? numbered
+      : { ...numbered, changes: numbered.changes.map((change) => trail.change(change)) };
   const losses: Loss[] = [];
-  const isFollowed = !migration && !recovery && aside === undefined;
   if (!isFollowed || !transaction.changes.some((change) => looseTableOf(schema, change)))
     return { transaction, losses };
   const descent = new Descent(view.history);

@@ -18,7 +18,7 @@ const PART_BYTES = 1 << 18;
 /** Each part with rows that have no key costs a pass over their table, so those fill it more slowly. */
 const LOOSE_SHARE = 0.2;
 
-export interface Part extends Pick<Rare, 'part' | 'more'> {
+export interface Part extends Pick<Rare, 'part' | 'more' | 'moves'> {
   captures: Captured[];
 }
 
@@ -44,15 +44,18 @@ class Batch {
 
 /** Each part must be sealed before the next is asked for. `lastLocalSeq` is that of the transaction before the first. */
 export function* partsOf(patches: TablePatch[], pendings: Pendings, lastLocalSeq: number): Generator<Part> {
+  const byTable = new Map(patches.map((patch) => [patch.table, patch]));
+  // A replica that has never written has nothing of its own to move.
+  const mayMove = (capture: Captured) =>
+    lastLocalSeq > 0 && (byTable.get(capture.table) as TablePatch).mayMove(capture);
   const whole = new Batch();
   if (!patches.some((patch) => unitsOf(patch).some((unit) => whole.add(unit)))) {
-    yield { captures: whole.captures };
+    yield { captures: whole.captures, moves: whole.captures.some(mayMove) };
     return;
   }
 
-  const byTable = new Map(patches.map((patch) => [patch.table, patch]));
   const waiting: Captured[] = [];
-  let [batch, part] = [new Batch(), 0];
+  let [batch, part, moves] = [new Batch(), 0, false];
   const namesUnborn = (capture: Captured) =>
     capture.after?.some((value, i) => {
       const { table } = capture;
@@ -68,6 +71,7 @@ export function* partsOf(patches: TablePatch[], pendings: Pendings, lastLocalSeq
     for (const unit of unitsOf(patch)) {
       const marks = freed ? uniqueMarks(unit).map(([mark]) => mark) : [];
       position++;
+      moves ||= unit.some(mayMove);
       if (unit.some(namesUnborn) || marks.some((mark) => (freed?.last(hashOf(mark))?.localSeq ?? 0) > position)) {
         waiting.push(...unit);
         for (const mark of marks) freed?.add(hashOf(mark), AT_THE_END);
@@ -77,7 +81,7 @@ export function* partsOf(patches: TablePatch[], pendings: Pendings, lastLocalSeq
       }
     }
   }
-  yield { captures: [...batch.captures, ...waiting], ...(part > 0 && { part, more: false }) };
+  yield { captures: [...batch.captures, ...waiting], moves, ...(part > 0 && { part, more: false }) };
 }
 
 /** Each capture by itself, but for the two of a pair. */

@@ -61,6 +61,8 @@ export interface TablePatch {
   captures(): IteratorObject<Captured>;
   /** True if a row of this number would be one that the patch inserts, and whose number can change. */
   isNew(number: bigint): boolean;
+  /** True if the change can be one half of a move, so that a void run's other rules would not do. */
+  mayMove(capture: Captured): boolean;
 }
 
 export interface Patch extends Required<Pick<Migration, 'replaced' | 'seen' | 'doubted' | 'unwatched'>> {
@@ -102,6 +104,7 @@ export function findPatch(
     doubted: {},
     unwatched: {},
   };
+  const successions = before.tables.map((one) => successionOf(one, after, renames));
   const add = (table: Table, effects: () => IteratorObject<Paired>, assigns: boolean, isNew = (_: bigint) => true) => {
     const assigned = assigns && isNumbered(table);
     const capture = (effect: Paired): Captured => {
@@ -110,7 +113,20 @@ export function findPatch(
       const [before, after] = [slim(effect.before), slim(effect.after)];
       return { table, name: effect.name, before, after, assigned: assigned && !before, atMs, paired: effect.paired };
     };
-    patch.tables.push({ table, captures: () => effects().map(capture), isNew: (number) => assigned && isNew(number) });
+    const sources = successions.find((one) => one.table === table)?.sources;
+    const mayMove = (one: Captured) =>
+      !ordinary &&
+      (one.before
+        ? table.columns.some(
+            ({ watched, counter }, i) => (watched || sources?.[i] !== -1) && !counter && changes(one, i),
+          )
+        : table.references.length > 0);
+    patch.tables.push({
+      table,
+      captures: () => effects().map(capture),
+      isNew: (number) => assigned && isNew(number),
+      mayMove,
+    });
   };
   const doubt = (table: Table, isOld: (column: number) => boolean, old?: Table) => {
     for (const [list, test] of [
@@ -125,7 +141,7 @@ export function findPatch(
   const written = Map.groupBy(bystanders, ({ table }) => table.id);
   const [fresh, grown] = [new Set(after.tables), new Set(after.tables)];
   for (const table of fresh) doubt(table, () => false);
-  for (const succession of before.tables.map((one) => successionOf(one, after, renames))) {
+  for (const succession of successions) {
     const { old, table, sources } = succession;
     const reshaped = !!widely && !!table && succession.reshaped;
     patch.reshapesKeyless ||= reshaped;

@@ -13,14 +13,14 @@ import type { Numbering } from './repeats.ts';
 export class RunNumbering implements Numbering {
   /** Of the part at hand. */
   localSeq = 0;
+  readonly firstLocalSeq: number;
   readonly #session: Session;
   readonly #arrival: Arrival;
-  readonly #firstLocalSeq: number;
 
   constructor(session: Session, arrival: Arrival, { localSeq, part = 0 }: Transaction) {
     this.#session = session;
     this.#arrival = arrival;
-    this.#firstLocalSeq = localSeq - part;
+    this.firstLocalSeq = localSeq - part;
   }
 
   resolve = (table: Table, cells: Cells): Row =>
@@ -47,7 +47,7 @@ export class RunNumbering implements Numbering {
   /** True if a change names a row whose insert, before the run, was set aside. */
   usesLostRow({ before, after }: Change): boolean {
     const isLost = (cell: Cells[number]) =>
-      cell instanceof Birth && cell.localSeq < this.#firstLocalSeq && this.#isAside(cell);
+      cell instanceof Birth && cell.localSeq < this.firstLocalSeq && this.#isAside(cell);
     return !!(before?.some(isLost) || after?.some(isLost));
   }
 
@@ -57,8 +57,8 @@ export class RunNumbering implements Numbering {
       cells?.map((cell, i) => {
         if (!(cell instanceof Birth)) return cell;
         const number = this.#finalNumber(table, i, cell);
-        if (cell.localSeq >= this.#firstLocalSeq && (number === undefined || number === -cell.number))
-          return new Birth(this.#firstLocalSeq, cell.number, cell.form);
+        if (cell.localSeq >= this.firstLocalSeq && (number === undefined || number === -cell.number))
+          return new Birth(this.firstLocalSeq, cell.number, cell.form);
         return this.#isAside(cell) ? cell : cell.valueFor(number ?? cell.number);
       }) ?? null;
     for (const { table, after, assigned } of lost) {

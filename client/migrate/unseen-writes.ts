@@ -3,7 +3,7 @@ import { birthWrite } from '../apply/races.ts';
 import { isBackfill } from '../seal/clock.ts';
 
 /** How far a run had seen. A file that reissues has no `origin`, since a copy of it may have written under its own. */
-interface Sight {
+export interface Sight {
   origin?: number;
   basis: number;
 }

@@ -162,8 +162,6 @@ export class Inheritance {
   /** Redoes, in `session`, what the stream lacks. */
   reissue(session: Session, extra: Partial<Sealable>): void {
     const reissuer = new Reissuer(session, (table, birth) => this.#numberOf(session, table, birth));
-    const unsent = this.unsent.map(({ transaction }) => transaction);
-    const backfill = new UnsentBackfill(session, reissuer, unsent, this.#horizon, extra);
     const rehome = (transaction: Transaction): Transaction => ({
       ...transaction,
       changes: transaction.changes.map((change) => ({
@@ -171,6 +169,8 @@ export class Inheritance {
         table: hasPlace(change) ? (session.schema.byName.get(foldCase(change.table.name)) as Table) : change.table,
       })),
     });
+    const runs = this.unsent.flatMap(({ transaction }) => (transaction.migration ? rehome(transaction) : []));
+    const backfill = new UnsentBackfill(session, reissuer, runs, this.#horizon, extra);
     for (const { transaction: old, basis, seq, keepsakes } of this.unsent) {
       const standpoint = { basis, seq };
       let [transaction, kept] = [rehome(old), keepsakes];

@@ -11,8 +11,8 @@ import type { Cells, Change, Rare, Transaction } from './transaction.ts';
 const VERSION = 1;
 /** That of a recovery with gaps, which a reader must fill. */
 const GAPS_VERSION = 2;
-/** A migration can ask for any up to this one. See its `format`. */
-const NEWEST_VERSION = 3;
+/** A migration can ask for any below this one by its `format`, and for this one if it `moves`. */
+const NEWEST_VERSION = 4;
 
 const Flag = { before: 1, after: 2, assigned: 4, own: 8 } as const;
 const FLAG_BITS = 4;
@@ -66,14 +66,16 @@ export function encodeBody({ replica, layout, transactions }: Body): Uint8Array 
       head.push(JSON.stringify({ settles, revives, aside, part, more, migration, bystander, recovery, inherits }));
     return head;
   });
-  const version = transactions[0]?.recovery?.gaps?.length
-    ? GAPS_VERSION
-    : (transactions[0]?.migration?.format ?? VERSION);
   return encodeWith(
-    [version, replica, heads],
+    [versionOf(transactions[0] ?? {}), replica, heads],
     transactions.flatMap(({ changes }) => changes),
     layout,
   );
+}
+
+function versionOf({ recovery, migration, moves }: Partial<Rare>): number {
+  if (recovery?.gaps?.length) return GAPS_VERSION;
+  return migration && moves ? NEWEST_VERSION : (migration?.format ?? VERSION);
 }
 
 function encodeWith(fields: unknown[], changes: Change[], layout: string): Uint8Array {
@@ -89,7 +91,7 @@ function encodeWith(fields: unknown[], changes: Change[], layout: string): Uint8
 
 /** Without `names`, the changes keep the names that they were written under, and none has a place. */
 export function decodeBody(bytes: Uint8Array, names: Names | null): Body {
-  return reading(bytes, ([replica, heads, packed]: [string, PackedTransaction[], PackedChanges]) => {
+  return reading(bytes, ([replica, heads, packed]: [string, PackedTransaction[], PackedChanges], version) => {
     if (typeof replica !== 'string') throw new RangeError('it names no replica');
     const all = unpackChanges(packed, names);
     const [layout] = packed;
@@ -126,7 +128,9 @@ export function decodeBody(bytes: Uint8Array, names: Names | null): Body {
         revives: [],
         changes,
       };
-      return json === undefined ? usual : { ...usual, ...readRare(json) };
+      return json === undefined
+        ? usual
+        : { ...usual, ...readRare(json), ...(version === NEWEST_VERSION && { moves: true }) };
     });
     if (taken !== all.length) throw new RangeError('the changes do not add up');
     if (transactions.length > 1 && transactions.some(({ migration, part, more }) => migration || part || more)) {
@@ -172,7 +176,7 @@ function withBlanks([layout, tables, heads, clocks]: PackedChanges): PackedChang
   ];
 }
 
-function reading<Fields, T>(bytes: Uint8Array, read: (fields: Fields) => T): T {
+function reading<Fields, T>(bytes: Uint8Array, read: (fields: Fields, version: number) => T): T {
   try {
     // Nothing in a body can count more items than the body has bytes.
     const [version, ...fields] = decode(bytes, { maxArrayLength: bytes.length, maxMapLength: 0 }) as unknown[];
@@ -182,8 +186,8 @@ function reading<Fields, T>(bytes: Uint8Array, read: (fields: Fields) => T): T {
         `A segment has format ${version}; this release reads up to ${NEWEST_VERSION}.`,
       );
     }
-    if (![VERSION, GAPS_VERSION, NEWEST_VERSION].includes(version as number)) throw new RangeError('it has no version');
-    return read(fields as Fields);
+    if (!Number.isInteger(version) || (version as number) < VERSION) throw new RangeError('it has no version');
+    return read(fields as Fields, version as number);
   } catch (error) {
     if (error instanceof TidemarkError) throw error;
     throw new TidemarkError('segment', `A segment's body is malformed: ${(error as Error).message}.`, { cause: error });

@@ -71,6 +71,8 @@ export interface Rare {
   part?: number;
   more?: boolean;
   migration?: Migration;
+  /** On the last part of a migration that may have moved its author's own writes. It takes version 4. See own-work.ts. */
+  moves?: boolean;
   /** It was written while a migration tool ran, perhaps over changes that follow it in the stream or never count. */
   bystander?: boolean;
   recovery?: Recovery;

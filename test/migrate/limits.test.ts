@@ -1,6 +1,12 @@
 // What the third format's rules lead to where docs/migrations.md names a limit. Replicas agree, and a stream must go on ending so.
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { lost, migrate, useMemoryCluster } from './support.ts';
+
+// Release 0.3.0 sends no migration in version 4.
+vi.mock('../../client/migrate/parts.ts', async (original) => {
+  const { partsOf } = await original();
+  return { partsOf: (...given) => partsOf(...given).map((part) => ({ ...part, moves: false })) };
+});
 
 const cluster = useMemoryCluster();
 
