@@ -10,15 +10,19 @@ const fill = (megabytes: number, rowBytes: number) =>
   `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ${Math.ceil((megabytes * 1e6) / rowBytes)})
    INSERT INTO item(body) SELECT randomblob(${rowBytes}) FROM n`;
 
-export const SIZES = {
-  'large-transaction': scenario({
-    about: 'a single transaction of random bytes',
+const largeTransaction = (about: string, rival?: string) =>
+  scenario({
+    about,
     sizes: { transactionMegabytes: 300, rowBytes: 1000 },
     async run(rig, { transactionMegabytes, rowBytes }): Promise<Figure[]> {
       const [writer, reader] = [await rig.file('writer'), await rig.file('reader')];
       await writer.exec(TABLE);
       await rig.create(writer);
       await reader.join(await writer.invite());
+      if (rival) {
+        await reader.exec(rival);
+        await reader.sync();
+      }
       await writer.exec(fill(transactionMegabytes, rowBytes));
       const figures: Figure[] = [
         ['push', await writer.sync(), 'ms'],
@@ -29,7 +33,14 @@ export const SIZES = {
       await requireConverged([writer, reader]);
       return figures;
     },
-  }),
+  });
+
+export const SIZES = {
+  'large-transaction': largeTransaction('a single transaction of random bytes'),
+  'large-clash': largeTransaction(
+    'the same, after another replica has taken its first number, so that all its rows move',
+    'INSERT INTO item(body) VALUES (NULL)',
+  ),
   'large-migration': scenario({
     about: 'a migration that rewrites every row, of 300 bytes each',
     sizes: { migratedRows: 1_000_000 },
