@@ -18,7 +18,7 @@ export function linkReferences(
   tables: Map<string, Table>,
   unsynced: Set<string>,
   settings: Settings,
-  strict: boolean,
+  { strict, hasNew }: { strict: boolean; hasNew: boolean },
 ) {
   const declared = new Listed('references', Object.keys(settings.references));
   for (const child of tables.values()) {
@@ -43,6 +43,7 @@ export function linkReferences(
       if (entry === undefined) return;
       const target = foldCase(settings.references[entry].trim());
       const parent = tables.get(target) ?? tables.get(target.replace(/\.[^.]*$/, ''));
+      if (!parent && hasNew) return;
       if (
         !parent?.integerKey ||
         !(tables.has(target) || columnIndex(parent, target.split('.').pop() ?? '') === parent.key[0])
@@ -55,6 +56,8 @@ export function linkReferences(
   }
   if (strict) declared.refuseUnmatched();
   for (const table of tables.values()) {
+    // A conflict names the first child that it finds, and a rebuild changes the order of one file's tables.
+    table.referencedBy.sort((a, b) => a.child.id - b.child.id);
     table.columns.forEach((column, i) => {
       column.numbers = column.watched ? numberedBy(table, i, new Set()) : null;
     });

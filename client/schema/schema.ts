@@ -63,7 +63,9 @@ export function readSchema(db: Connection, settings: Settings, members?: (string
     context.local.refuseUnmatched();
     context.counters.refuseUnmatched();
   }
-  linkReferences(db, byName, new Set(unsynced.map(({ name }) => foldCase(name))), settings, strict);
+  // A new table may be an old one under another name, so links to it wait until the change is recorded.
+  const local = unsynced.filter(({ reason }) => reason !== NEW_TABLE).map(({ name }) => foldCase(name));
+  linkReferences(db, byName, new Set(local), settings, { strict, hasNew: local.length < unsynced.length });
   for (const table of tables) refuseBadCounters(table);
   const byId = new Map(tables.map((table) => [table.id, table]));
   return { tables, byId, byName, triggers: readTriggers(objects, byName), objects, unsynced };

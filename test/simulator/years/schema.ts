@@ -47,8 +47,7 @@ export function withMigrations({ keepsJournal, ...first }, dice) {
   schema.changed = table.name;
   // A full-text index does not follow the rename of its column.
   schema.renamed = schema.tables.some(({ search }) => search) ? 'tag' : 'note';
-  const isParent = (one) => schema.tables.some((other) => other !== one && other.parent === one);
-  schema.moved = dice.pick(schema.tables.filter((one) => !isParent(one))).name;
+  schema.moved = dice.pick(schema.tables).name;
   const left = Object.entries(MIGRATIONS);
   schema.migrations = [];
   while (schema.migrations.length < MAX_MIGRATIONS) {
