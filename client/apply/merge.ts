@@ -84,7 +84,8 @@ export function record(
     } else if (before) {
       history.edited(name, stamp, withWrites(cells ?? cellsOf(history.get(name)), change, won, stamp));
     } else {
-      insertions.push([name, change.clock, change.assigned ? localSeq : 0]);
+      // No literal, for the reason that step.ts gives.
+      insertions.push(Array.of<unknown>(name, change.clock, change.assigned ? localSeq : 0) as Insertion);
       if (!isNumbered(table)) continue;
       const [written, number] = [change.after?.[table.key[0]] as bigint, after[table.key[0]] as bigint];
       history.raiseTop(table, number);

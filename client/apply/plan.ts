@@ -11,6 +11,7 @@ import { type CellWrite, type History, type RowHistory, touchedSince } from './h
 import { Numbering } from './numbering.ts';
 import { lossOf, type Meeting, raceColumns, raceDelete } from './races.ts';
 import { Refusal } from './refusal.ts';
+import { PlainStep } from './step.ts';
 import type { Writer } from './writer.ts';
 
 /** The effect of the transaction's change at `index`. */
@@ -139,7 +140,7 @@ export class Plan {
         return;
       }
     }
-    this.steps.push({ table, name, before: null, after: row, index });
+    this.steps.push(new PlainStep(table, name, null, row, index));
   }
 
   #update(change: Change, index: number): void {
@@ -151,7 +152,7 @@ export class Plan {
     this.#setting.clear([name]);
     if (this.#setting.calm && !table.columns.some(({ watched }, i) => watched && values[i] !== undefined)) {
       for (const column of table.key) values[column] = before[column];
-      this.steps.push({ table, name, before, after: values, index });
+      this.steps.push(new PlainStep(table, name, before, values, index));
       return;
     }
     const { current, history } = this.#target(change, index, name, before);
@@ -168,7 +169,7 @@ export class Plan {
     clear([name]);
     const needsRow = table.columns.some(({ watched }, i) => watched && key[i] === undefined);
     if (isLoose(table, key) || (calm && !needsRow)) {
-      this.steps.push({ table, name, before: key, after: null, index });
+      this.steps.push(new PlainStep(table, name, key, null, index));
       return;
     }
     const { current, history } = this.#target(change, index, name, key);
@@ -180,7 +181,7 @@ export class Plan {
       return;
     }
     this.#freed.set(name, index);
-    this.steps.push({ table, name, before: current, after: null, index });
+    this.steps.push(new PlainStep(table, name, current, null, index));
   }
 
   #mergeColumns(meeting: Meeting, values: Row, base: Row | null): void {

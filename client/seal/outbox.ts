@@ -1,5 +1,6 @@
 import type { SegmentFields } from '../../protocol/entry.ts';
 import type { Step } from '../apply/plan.ts';
+import { PlainStep } from '../apply/step.ts';
 import { lastLogId, logLength } from '../capture/log.ts';
 import type { Effect } from '../capture/net.ts';
 import { discard } from '../memory.ts';
@@ -277,5 +278,5 @@ function asWritten({ table, old, after }: Change, index: number): Step {
 }
 
 function stepOf(table: Table, before: Row | null, after: Row | null, index: number): Step {
-  return { table, name: rowName(table, (before ?? after) as Row), before, after, index };
+  return new PlainStep(table, rowName(table, (before ?? after) as Row), before, after, index);
 }

@@ -1,5 +1,6 @@
 import type { Pendings } from '../apply/pending.ts';
 import type { Step } from '../apply/plan.ts';
+import { PlainStep } from '../apply/step.ts';
 import type { Commit } from '../capture/reader.ts';
 import type { State } from '../replica/state.ts';
 import type { Names } from '../schema/names.ts';
@@ -45,7 +46,7 @@ export function seal(commits: Sealable[], context: SealContext): void {
     });
     if (rest.part && !follows.includes(localSeq - 1)) follows.push(localSeq - 1);
     const steps = captures.map(
-      ({ table, name, before, after }, index): Step => ({ table, name, before, after, index }),
+      ({ table, name, before, after }, index): Step => new PlainStep(table, name, before, after, index),
     );
     const transaction = {
       settles: null,
