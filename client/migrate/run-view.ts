@@ -44,7 +44,9 @@ export class RunView {
     const { from, to, format, ordinary, doubted, unwatched = {} } = this.migration;
     const [start, clock] = [from, to].map(({ journal }) => backfillClock(generationOf(journal)));
     this.arrival = arrival;
-    this.seenUpto = isVoid ? (before.basis ?? 0) : undefined;
+    // The store keeps the basis of its latest migration alone. An earlier one came after this author had stopped pulling.
+    const spansSeveral = last.moves && generationOf(before.journal) > generationOf(from.journal) + 1;
+    this.seenUpto = isVoid ? Math.min(before.basis ?? 0, spansSeveral ? arrival.basis : Infinity) : undefined;
     this.traces = format === 3 && !ordinary;
     this.clock = clock;
     // Without a journal, only a backfill that its author had not seen can be the same migration's.

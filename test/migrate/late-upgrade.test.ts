@@ -1,0 +1,32 @@
+// A replica goes on writing on its old release while the store has several migrations.
+import { expect, test } from 'vitest';
+import { lost, migrate, useMemoryCluster } from './support.ts';
+
+const cluster = useMemoryCluster();
+
+const WARES = `CREATE TABLE ware(k TEXT PRIMARY KEY, price INT, stock INT DEFAULT 0);
+  INSERT INTO ware VALUES ('edited', 1, 0), ('untouched', 2, 0)`;
+const FIRST = 'ALTER TABLE ware RENAME price TO cents; UPDATE ware SET cents = cents * 100, stock = stock + 1';
+
+test.each([
+  ['adds a column', 'ALTER TABLE ware ADD size INT', 0, 1],
+  ['changes the same values', 'UPDATE ware SET cents = cents + 5, stock = stock + 10', 5, 11],
+])(
+  'its writes get the first backfill, though a later migration that %s has seen them',
+  async (_, second, more, stock) => {
+    const [a, b] = await cluster.start(WARES, { counters: ['ware.stock'] });
+    await migrate(a, FIRST);
+    await a.sync();
+    b.exec("INSERT INTO ware VALUES ('new', 3, 0); UPDATE ware SET price = 4 WHERE k = 'edited'");
+    await b.store.sync();
+    await a.sync();
+    await migrate(a, [FIRST, second]);
+    await a.sync();
+    await migrate(b, [FIRST, second]);
+    await cluster.settle([a, b]);
+    expect([a.rows('SELECT cents, stock FROM ware ORDER BY k'), lost(a)]).toEqual([
+      [400, 300, 200].map((cents) => [cents + more, stock]),
+      [],
+    ]);
+  },
+);
