@@ -61,7 +61,7 @@ export interface TablePatch {
   captures(): IteratorObject<Captured>;
   /** True if a row of this number would be one that the patch inserts, and whose number can change. */
   isNew(number: bigint): boolean;
-  /** True if the change can be one half of a move, so that a void run's other rules would not do. */
+  /** True if the change can be one half of a move, or backfill its author's own write, for which a void run needs version 4. */
   mayMove(capture: Captured): boolean;
 }
 
@@ -113,14 +113,7 @@ export function findPatch(
       const [before, after] = [slim(effect.before), slim(effect.after)];
       return { table, name: effect.name, before, after, assigned: assigned && !before, atMs, paired: effect.paired };
     };
-    const sources = successions.find((one) => one.table === table)?.sources;
-    const mayMove = (one: Captured) =>
-      !ordinary &&
-      (one.before
-        ? table.columns.some(
-            ({ watched, counter }, i) => (watched || sources?.[i] !== -1) && !counter && changes(one, i),
-          )
-        : table.references.length > 0);
+    const mayMove = ({ before }: Captured) => !ordinary && (before !== null || table.references.length > 0);
     patch.tables.push({
       table,
       captures: () => effects().map(capture),

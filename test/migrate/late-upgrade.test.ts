@@ -30,3 +30,18 @@ test.each([
     ]);
   },
 );
+
+test('its new row gets the backfill of an added column, though it has synced past two additive migrations', async () => {
+  const [a, b] = await cluster.start(WARES);
+  const steps = ['ALTER TABLE ware ADD code; UPDATE ware SET code = upper(k)', 'ALTER TABLE ware ADD size INT'];
+  await migrate(a, steps[0]);
+  await a.sync();
+  await b.sync();
+  b.exec("INSERT INTO ware VALUES ('new', 3, 0)");
+  for (const peer of [b, a]) await peer.sync();
+  await migrate(a, steps);
+  for (const peer of [a, b]) await peer.sync();
+  await migrate(b, steps);
+  await cluster.settle([a, b]);
+  expect([a.rows('SELECT code FROM ware ORDER BY k').flat(), lost(a)]).toEqual([['EDITED', 'NEW', 'UNTOUCHED'], []]);
+});

@@ -300,7 +300,7 @@ test('a parent that the store has is shared, also if it has a random value', asy
 
 test.each([
   ['moves a value', WRITES, `${KEEP}; ${CLEAR}`, 4],
-  ['only fills a new column', WRITES, 'ALTER TABLE user ADD size; UPDATE user SET size = length(name)', 3],
+  ['only fills a new column', WRITES, 'ALTER TABLE user ADD size; UPDATE user SET size = length(name)', 4],
   ['moves a value, on a replica that has never written', '', `${KEEP}; ${CLEAR}`, 3],
 ])('a migration that %s has the lowest version that will do', async (_, writes, sql, version) => {
   const [, b] = await cluster.start(SCHEMA);
