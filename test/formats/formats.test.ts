@@ -24,6 +24,7 @@ const EXPECTED = {
   '0.1.0-migrated': { unsent: 7, stock: [[1094, 'kept']], lost: ['lost'], log: LOG },
   '0.2.0': { unsent: 9, stock: [[1094, 'KEPT']], lost: ['lost', 'LOST'], log: LOG },
   '0.3.0': { unsent: 9, stock: [[1094, 'KEPT']], lost: ['lost', 'LOST'], log: LOG },
+  '0.4.0': { unsent: 9, stock: [[1094, 'KEPT']], lost: ['lost', 'LOST'], log: LOG },
 };
 
 function edit(path, sql) {
