@@ -8,9 +8,10 @@ import { addLosses, doubtMark, isKnownConflict, type LostChange } from '../confl
 import type { Session } from '../replica/session.ts';
 import type { Definition } from '../schema/definition.ts';
 import { generationOf } from '../schema/journal.ts';
-import { isLoose, rowName } from '../schema/table.ts';
+import { isLoose, numberName, rowName } from '../schema/table.ts';
 import { hasPlace } from '../seal/place.ts';
 import { type Cells, type Change, isPart, type Transaction, transactionId } from '../seal/transaction.ts';
+import { Alignment } from './alignment.ts';
 import { Descent } from './descent.ts';
 import { addUnaccounted, sideBySide, within } from './doubts.ts';
 import { drawnKey } from './drawn-keys.ts';
@@ -20,8 +21,10 @@ import { NumberTrail } from './number-trail.ts';
 import { OwnWork } from './own-work.ts';
 import { isLooseDelete, isPaired, judgeFills, judgePairs, type Pair, recordPairs } from './pairs.ts';
 import { Repeats } from './repeats.ts';
+import { authorOf } from './run-author.ts';
 import { RunView } from './run-view.ts';
 import { seedDoubtMark } from './seeds.ts';
+import { Tracing } from './tracing.ts';
 import { UNPLACED } from './unplaced.ts';
 import { type Leavings, VoidRun } from './void-run.ts';
 
@@ -54,6 +57,7 @@ class Backfill {
   readonly #view: RunView;
   readonly #void: VoidRun | undefined;
   readonly #ownWork: OwnWork | undefined;
+  readonly #alignment: Alignment | undefined;
   readonly #repeats: Repeats | undefined;
   readonly #erasures: Erasures | undefined;
   readonly #leavings: Leavings = { losses: [], unaccounted: [] };
@@ -64,21 +68,26 @@ class Backfill {
     const view = new RunView(session, run.last, arrival, before, isVoid);
     const { migration, numbering, counts, traces } = view;
     this.#session = session;
-    this.#run = run;
     this.#view = view;
     if (isVoid) this.#void = new VoidRun(session, view, this.#leavings);
-    if (this.#void && traces && run.last.moves) {
+    const isRepeat = isVoid || generationOf(migration.from.journal) < generationOf(before.journal);
+    if (isRepeat && traces && run.last.moves) {
+      const author = authorOf(session, view, before.basis ?? 0);
       session.rebase.unsequenced.rewindAll();
-      this.#ownWork = OwnWork.find(session, this.#void.author, run.parts);
+      if (isVoid) this.#ownWork = OwnWork.find(session, author, run.parts);
+      const trace = () => this.#ownWork?.tracing ?? Tracing.ofAny(session, author, run.parts);
+      this.#alignment = new Alignment(session, view, before, run.parts, trace);
+      this.#leavings.unaccounted = this.#alignment.displaced;
     }
+    const renumber = isVoid ? undefined : this.#alignment?.renumber;
+    this.#run = renumber ? { ...run, parts: () => run.parts().map(renumber) } : run;
     const all = () => {
       const trail = numbering.trail();
-      return run
+      return this.#run
         .parts()
         .flatMap((part) => (this.#ownWork?.split(part).left ?? part.changes).map((one) => trail.change(one)));
     };
-    if (isVoid || generationOf(migration.from.journal) < generationOf(before.journal))
-      this.#repeats = new Repeats(session, before, counts, numbering, all, traces ? view : undefined);
+    if (isRepeat) this.#repeats = new Repeats(session, before, counts, numbering, all, traces ? view : undefined);
     if (traces && this.#repeats) this.#erasures = new Erasures(session, view);
   }
 
@@ -104,11 +113,10 @@ class Backfill {
       addLosses(db, { ...place, id: part ? `backfill-${seq}-${part}` : `backfill-${seq}` }, losses.splice(0));
       addUnaccounted(db, place, replica, transaction, numbering.settle(unaccounted.splice(0)));
     }
-    if (!this.#ownWork) return;
     const { last } = this.#run;
-    const unplaced = this.#ownWork.unplaced(numbering.firstLocalSeq).flatMap((lost) => this.#unlisted(lost));
-    addUnaccounted(db, place, replica, last, unplaced, UNPLACED);
-    if (!isKnownConflict(db, transactionId(replica, last.localSeq))) this.#recordNumbers(this.#ownWork);
+    const unplaced = this.#ownWork?.unplaced(numbering.firstLocalSeq).flatMap((lost) => this.#unlisted(lost));
+    if (unplaced) addUnaccounted(db, place, replica, last, unplaced, UNPLACED);
+    this.#recordNumbers(!isKnownConflict(db, transactionId(replica, last.localSeq)));
   }
 
   #chooseWithOwnWork(part: Transaction): Change[] {
@@ -128,14 +136,19 @@ class Backfill {
   }
 
   /** What its author has written since names the run's rows by the numbers that they have in its file. */
-  #recordNumbers(ownWork: OwnWork): void {
+  #recordNumbers(stands: boolean): void {
     const { history } = this.#session.rebase;
     const { origin, seq } = this.#view.arrival;
     const trail = new NumberTrail(history, this.#view.arrival);
-    for (const { table, birth, written, number } of ownWork.numbered()) {
-      if (written === number) continue;
+    const placings = this.#alignment?.placings;
+    for (const { table, birth, written, number } of (stands && this.#ownWork?.numbered()) || []) {
+      if (written === number || placings?.has(numberName(table, written))) continue;
       if (birth === undefined) trail.note(table, written, number, seq);
       else history.setFinalNumber(origin, birth, table, written, number, seq);
+    }
+    for (const { table, written, number } of placings?.values() ?? []) {
+      if (written !== number) trail.note(table, written, number, seq);
+      if (number < 0n) this.#void?.contestMissing(table, number);
     }
   }
 

@@ -1,5 +1,5 @@
 /**
- * Finds, for each row that a void run inserts, the store's row that stands for it. Numbers cannot decide that, even in a
+ * Finds, for each row that a repeating run inserts, the store's row that stands for it. Numbers cannot decide that, even in a
  * new table: one more row in the author's file shifts all that its tool inserts after it.
  */
 import { childMark } from '../apply/footprint.ts';
@@ -12,7 +12,7 @@ import { Birth, type Cells, type Change, numberIn } from '../seal/transaction.ts
 import { exactText, highestOf, type Row } from '../sqlite/value.ts';
 import { drawnKey } from './drawn-keys.ts';
 import { type Author, gistsOf, type OwnRow, type OwnRows } from './own-rows.ts';
-import { pairUp } from './resemblance.ts';
+import { pairUp, resemblance } from './resemblance.ts';
 import { inStoreOrder } from './twins.ts';
 
 /** A row that the run inserts. */
@@ -230,11 +230,20 @@ export class Counterparts {
     const parents = table.references.flatMap(({ childColumns }) => childColumns);
     const isMoved = ({ own }: Referrer) => !!own && (own.erased.length > 0 || own.losesColumn);
     const keyOf = textOf(table.key);
+    const values = (row: Row) => columns.filter((i) => !parents.includes(i)).map((i) => row[i]);
+    const hasShifted = () => {
+      const [ours, theirs] = [[...news].map(({ row }) => row), [...olds]];
+      const byKey = new Map(theirs.map((old) => [keyOf(old), old]));
+      const score = (row: Row, old: Row = []) => resemblance(values(row), values(old));
+      return pairUp(theirs.map(values), ours.map(values))
+        .entries()
+        .some(([i, old]) => score(ours[i], theirs[old]) > score(ours[i], byKey.get(keyOf(ours[i]))) + 1);
+    };
     // Where nothing has shifted, the numbers say more than the values.
-    if (news.size === olds.size && isNumbered(table) && all.every(({ row, twin }) => keyOf(row) === keyOf(twin ?? row)))
+    const isInPlace = ({ row, twin, origins }: NewRow) => (twin ? keyOf(row) === keyOf(twin) : origins.length === 0);
+    if (news.size === olds.size && isNumbered(table) && all.every(isInPlace) && !hasShifted())
       joinBy([...table.key, ...parents], (one) => tiesOf(one).length === 0);
     const byParents = Map.groupBy([...olds].reverse(), textOf(parents));
-    const values = (row: Row) => columns.filter((i) => !parents.includes(i)).map((i) => row[i]);
     for (const [text, some] of Map.groupBy(news, ({ row }) => textOf(parents)(row))) {
       const [seeking, seeds] = [some.filter(({ origins }) => origins.length === 0), byParents.get(text) ?? []];
       const pairs = pairUp(

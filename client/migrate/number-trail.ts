@@ -1,11 +1,12 @@
 /**
  * The numbers in a migration's new table count as supplied, so what its author writes next names those rows by plain
- * numbers. If the run was void and the store has the rows under others, those writes follow them.
+ * numbers. If the run repeated another and the store has the rows under others, those writes follow them.
  */
 import { cellsOf, type History } from '../apply/history.ts';
 import { mapNumbers } from '../conflicts/numbers.ts';
 import { numberName, type Table } from '../schema/table.ts';
 import { Birth, type Transaction } from '../seal/transaction.ts';
+import type { Connection } from '../sqlite/connection.ts';
 
 /** Starts these marks, and no other. It is followed by an origin, and in all but one by a row's name in that replica. */
 export const RENUMBERED = 'kn';
@@ -19,6 +20,11 @@ export class NumberTrail {
     this.#history = history;
     this.#origin = origin;
     this.#basis = basis;
+  }
+
+  /** True if any run's rows are known to have got other numbers. */
+  static isAny(db: Connection): boolean {
+    return !!db.get(`SELECT 1 FROM _tidemark_history WHERE mark GLOB '${RENUMBERED}*'`);
   }
 
   /** A number can lead to one that leads elsewhere, so a transaction must be followed only once. */

@@ -50,6 +50,10 @@ export class OwnWork {
     this.#choose();
   }
 
+  get tracing(): Tracing {
+    return this.#tracing;
+  }
+
   /** Once the run is applied: the changes for its conflict, whose own rows are born in `localSeq`. */
   unplaced(localSeq: number): LostChange[] {
     return new Unplaced(this.#session, this.#tracing, localSeq).list();

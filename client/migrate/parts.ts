@@ -45,9 +45,11 @@ class Batch {
 /** Each part must be sealed before the next is asked for. `lastLocalSeq` is that of the transaction before the first. */
 export function* partsOf(patches: TablePatch[], pendings: Pendings, lastLocalSeq: number): Generator<Part> {
   const byTable = new Map(patches.map((patch) => [patch.table, patch]));
-  // A replica that has never written has nothing of its own to move.
-  const mayMove = (capture: Captured) =>
-    lastLocalSeq > 0 && (byTable.get(capture.table) as TablePatch).mayMove(capture);
+  const mayMove = (capture: Captured) => {
+    const patch = byTable.get(capture.table) as TablePatch;
+    // A replica that has never written has nothing of its own to move.
+    return patch.mayShift || (lastLocalSeq > 0 && patch.mayMove(capture));
+  };
   const whole = new Batch();
   if (!patches.some((patch) => unitsOf(patch).some((unit) => whole.add(unit)))) {
     yield { captures: whole.captures, moves: whole.captures.some(mayMove) };

@@ -63,6 +63,8 @@ export interface TablePatch {
   isNew(number: bigint): boolean;
   /** True if the change can be one half of a move, or backfill its author's own write, for which a void run needs version 4. */
   mayMove(capture: Captured): boolean;
+  /** True if the table is new, and another run may give the numbers of its rows to others. */
+  mayShift: boolean;
 }
 
 export interface Patch extends Required<Pick<Migration, 'replaced' | 'seen' | 'doubted' | 'unwatched'>> {
@@ -119,6 +121,7 @@ export function findPatch(
       captures: () => effects().map(capture),
       isNew: (number) => assigned && isNew(number),
       mayMove,
+      mayShift: !ordinary && isNumbered(table) && !successions.find((one) => one.table === table)?.sources,
     });
   };
   const doubt = (table: Table, isOld: (column: number) => boolean, old?: Table) => {

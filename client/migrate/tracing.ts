@@ -1,4 +1,4 @@
-/** How the changes of a void run are tied to its author's own rows, and what each would be in the store. */
+/** How the changes of a repeating run are tied to its author's own rows, and what each would be in the store. */
 import type { Session } from '../replica/session.ts';
 import { isNumbered, type Table } from '../schema/table.ts';
 import { hasPlace } from '../seal/place.ts';
@@ -32,6 +32,14 @@ export class Tracing {
   static of(session: Session, author: Author, parts: Parts): Tracing | undefined {
     const tracing = new Tracing(session, author, parts);
     if (!tracing.#findOwnRows()) return undefined;
+    tracing.#match();
+    return tracing;
+  }
+
+  /** As {@link of}, whatever rows the run names. */
+  static ofAny(session: Session, author: Author, parts: Parts): Tracing {
+    const tracing = new Tracing(session, author, parts);
+    tracing.#findOwnRows();
     tracing.#match();
     return tracing;
   }

@@ -5,14 +5,12 @@ import { effectOf } from '../capture/net.ts';
 import type { LostChange } from '../conflicts/table.ts';
 import type { Session } from '../replica/session.ts';
 import { rowName, type Table } from '../schema/table.ts';
-import { isBackfill } from '../seal/clock.ts';
 import { hasPlace } from '../seal/place.ts';
 import type { Cells, Change } from '../seal/transaction.ts';
 import { type Row, same } from '../sqlite/value.ts';
 import { ColumnSet } from './column-set.ts';
 import { lacking, sideBySide, within } from './doubts.ts';
-import { overOwnEdit, ownWrites } from './own-edits.ts';
-import type { Author, Authorship } from './own-rows.ts';
+import { overOwnEdit } from './own-edits.ts';
 import type { Repeats } from './repeats.ts';
 import type { RunView } from './run-view.ts';
 import { seedOf } from './seeds.ts';
@@ -34,19 +32,6 @@ export class VoidRun {
     this.#run = run;
     this.#seenUpto = run.seenUpto as number;
     this.#leavings = leavings;
-  }
-
-  /** Its author, as the history shows it. */
-  get author(): Author {
-    const { arrival, resolve, numbering, doubted } = this.#run;
-    return {
-      sight: arrival,
-      isForgotten: false,
-      resolve,
-      restate: resolve,
-      wrote: (table, row) => this.#wrote(table, row),
-      ignores: (change) => numbering.usesLostRow(change) || (!change.before && doubted.hasTable(change.table.name)),
-    };
   }
 
   /** Ordinary writes count though void, but the store has the rows of a replaced table already. What differs is a conflict. */
@@ -91,6 +76,12 @@ export class VoidRun {
   contestDelete({ table, before }: Change): void {
     const held = this.#session.writer.rows(table).read(this.#run.resolve(table, before as Cells));
     this.#contest(table, held ?? [], opposite);
+  }
+
+  /** For a number that stands for a row which the store lacks. */
+  contestMissing(table: Table, number: bigint): void {
+    const key = table.columns.map((_, i) => (i === table.key[0] ? number : null));
+    this.#contest(table, key, (mark) => mark);
   }
 
   /** What counts of a change that does not stand as it is. */
@@ -144,20 +135,6 @@ export class VoidRun {
     if (!after) return [];
     const rest = after.map((cell, i) => (this.#run.doubted.has(table.name, table.columns[i].name) ? undefined : cell));
     return [{ ...change, after: rest }];
-  }
-
-  #wrote(table: Table, row: Row): Authorship | undefined {
-    const history = this.#session.rebase.history.get(rowName(table, row));
-    const { origin } = this.#run.arrival;
-    if (!history) return undefined;
-    const { bornOrigin, bornSeq, bornClock } = history;
-    // A row of its earlier run is its own until another run shows that it has that row too.
-    const inserted =
-      bornOrigin === origin && bornSeq > this.#seenUpto && (!isBackfill(bornClock) || history.otherSeq <= bornSeq);
-    const writes = ownWrites(history, origin, this.#seenUpto);
-    if (!inserted && writes.length === 0) return undefined;
-    const clock = Math.max(inserted ? bornClock : 0, ...writes.map(([, at]) => at));
-    return { inserted, columns: writes.map(([column]) => column), clock };
   }
 
   /** The history of the row that an update is of. */

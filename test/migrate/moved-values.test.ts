@@ -301,7 +301,8 @@ test('a parent that the store has is shared, also if it has a random value', asy
 test.each([
   ['moves a value', WRITES, `${KEEP}; ${CLEAR}`, 4],
   ['only fills a new column', WRITES, 'ALTER TABLE user ADD size; UPDATE user SET size = length(name)', 4],
-  ['moves a value, on a replica that has never written', '', `${KEEP}; ${CLEAR}`, 3],
+  ['moves a value, on a replica that has never written', '', MOVES['an old column'][0], 3],
+  ['numbers the rows of a new table', '', KEEP, 4],
 ])('a migration that %s has the lowest version that will do', async (_, writes, sql, version) => {
   const [, b] = await cluster.start(SCHEMA);
   b.exec(writes);
