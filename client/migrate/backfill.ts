@@ -72,7 +72,7 @@ class Backfill {
     if (isVoid) this.#void = new VoidRun(session, view, this.#leavings);
     const isRepeat = isVoid || generationOf(migration.from.journal) < generationOf(before.journal);
     if (isRepeat && traces && run.last.moves) {
-      const author = authorOf(session, view, before.basis ?? 0);
+      const author = authorOf(session, view, view.seenUpto ?? before.basis ?? 0);
       session.rebase.unsequenced.rewindAll();
       if (isVoid) this.#ownWork = OwnWork.find(session, author, run.parts);
       const trace = () => this.#ownWork?.tracing ?? Tracing.ofAny(session, author, run.parts);

@@ -45,3 +45,24 @@ test('its new row gets the backfill of an added column, though it has synced pas
   await cluster.settle([a, b]);
   expect([a.rows('SELECT code FROM ware ORDER BY k').flat(), lost(a)]).toEqual([['EDITED', 'NEW', 'UNTOUCHED'], []]);
 });
+
+test('a value of its own is moved, though a later migration has seen it', async () => {
+  const [a, b] = await cluster.start(`CREATE TABLE user(id INTEGER PRIMARY KEY, name, phone);
+    INSERT INTO user VALUES (1, 'ann', '111'), (2, 'cy', NULL)`);
+  const steps = [
+    `CREATE TABLE phone(id INTEGER PRIMARY KEY, user_id REFERENCES user, number);
+     INSERT INTO phone(user_id, number) SELECT id, phone FROM user WHERE phone NOT NULL; UPDATE user SET phone = NULL`,
+    'ALTER TABLE user ADD size INT',
+  ];
+  await migrate(a, steps[0]);
+  await a.sync();
+  b.exec("INSERT INTO user(name, phone) VALUES ('bob', '222'); UPDATE user SET phone = '333' WHERE id = 2");
+  await b.store.sync();
+  await a.sync();
+  await migrate(a, steps);
+  await a.sync();
+  await migrate(b, steps);
+  await cluster.settle([a, b]);
+  const listed = a.rows('SELECT name, number FROM phone JOIN user ON user.id = user_id ORDER BY name');
+  expect([listed.map((row) => row.join(' ')), lost(a)]).toEqual([['ann 111', 'bob 222', 'cy 333'], []]);
+});
