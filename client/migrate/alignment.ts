@@ -14,7 +14,7 @@ import { isBackfill } from '../seal/clock.ts';
 import { hasPlace } from '../seal/place.ts';
 import { Birth, type Cells, type Change, type Transaction } from '../seal/transaction.ts';
 import { exactText, foldCase, highestOf, type Row, same } from '../sqlite/value.ts';
-import { compared, type NewRow, parentKey, tiesOf } from './counterparts.ts';
+import { type NewRow, parentKey, tiesOf } from './counterparts.ts';
 import { Disparity, type Missed } from './disparity.ts';
 import { NumberTrail } from './number-trail.ts';
 import { gistOf } from './own-rows.ts';
@@ -22,6 +22,7 @@ import { resemblance } from './resemblance.ts';
 import type { RunView } from './run-view.ts';
 import { editedColumns } from './seeds.ts';
 import type { Parts, Tracing } from './tracing.ts';
+import { compared } from './twins.ts';
 
 /** The number that a run's row has in the store. It is negative if the store lacks the row, and does not get it. */
 export interface Placing {

@@ -13,7 +13,7 @@ import { exactText, highestOf, type Row } from '../sqlite/value.ts';
 import { drawnKey } from './drawn-keys.ts';
 import { type Author, gistsOf, type OwnRow, type OwnRows } from './own-rows.ts';
 import { pairUp, resemblance } from './resemblance.ts';
-import { inStoreOrder } from './twins.ts';
+import { compared, inStoreOrder } from './twins.ts';
 
 /** A row that the run inserts. */
 export interface NewRow {
@@ -286,13 +286,6 @@ export function countChildren({ writer }: Session, table: Table, row: Row): numb
     const values = parentColumns.map((i) => row[i]);
     return sum + writer.rows(child).count(childColumns, collations, values);
   }, 0);
-}
-
-/** The columns in which two runs that found the same rows do not differ by themselves. */
-export function compared(table: Table, sample: Row): number[] {
-  return table.columns.flatMap(({ counter, volatile }, i) =>
-    sample[i] !== undefined && !counter && !volatile && !table.key.includes(i) ? i : [],
-  );
 }
 
 function textOf(columns: number[]): (row: Row) => string {

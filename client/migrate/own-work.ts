@@ -12,9 +12,10 @@ import { isBackfill } from '../seal/clock.ts';
 import { hasPlace } from '../seal/place.ts';
 import type { Cells, Change, Transaction } from '../seal/transaction.ts';
 import { type Row, same } from '../sqlite/value.ts';
-import { compared, countChildren, type NewRow, tiesOf } from './counterparts.ts';
+import { countChildren, type NewRow, tiesOf } from './counterparts.ts';
 import { type Author, gistOf, gistsOf, holds, type OwnRow, shows } from './own-rows.ts';
 import { type Parts, type Refer, Tracing } from './tracing.ts';
+import { compared } from './twins.ts';
 import { Unplaced } from './unplaced.ts';
 
 /** A part of the run: what counts by these rules, and what is left to the others. */

@@ -121,7 +121,7 @@ export function findPatch(
       captures: () => effects().map(capture),
       isNew: (number) => assigned && isNew(number),
       mayMove,
-      mayShift: !ordinary && isNumbered(table) && !successions.find((one) => one.table === table)?.sources,
+      mayShift: !ordinary && isNumbered(table) && !successions.some((one) => one.table === table),
     });
   };
   const doubt = (table: Table, isOld: (column: number) => boolean, old?: Table) => {

@@ -21,6 +21,13 @@ export function inStoreOrder(table: Table, rows: Row[]): Row[] {
     .map(({ row }) => row);
 }
 
+/** The columns in which two runs that found the same rows do not differ by themselves. */
+export function compared(table: Table, sample: Row): number[] {
+  return table.columns.flatMap(({ counter, volatile }, i) =>
+    sample[i] !== undefined && !counter && !volatile && !table.key.includes(i) ? i : [],
+  );
+}
+
 /** Finds the rows that an earlier run of a migration has inserted in place of this run's. Each is found once. */
 export class Twins {
   readonly #session: Session;
@@ -57,17 +64,14 @@ export class Twins {
   /** Two runs can differ in a row's key and counts, and in columns that tell the time or that only one of them has. */
   compared(table: Table, sample: Row): number[] {
     const known = shapeOf(this.#earlier).get(foldCase(table.name))?.columns;
-    const isShared = (name: string, i: number) => sample[i] !== undefined && known?.has(foldCase(name)) !== false;
-    return table.columns.flatMap(({ name, counter, volatile }, i) =>
-      isShared(name, i) && !counter && !volatile && !table.key.includes(i) ? i : [],
-    );
+    return compared(table, sample).filter((i) => known?.has(foldCase(table.columns[i].name)) !== false);
   }
 
   #index(table: Table, sample: Row): Index {
-    const compared = this.compared(table, sample);
-    const content = (row: Row) => exactText(compared.map((i) => row[i] ?? null));
+    const columns = this.compared(table, sample);
+    const content = (row: Row) => exactText(columns.map((i) => row[i] ?? null));
     // Only the rows that can be twins are held. A number that a row refers to is not final until its own row is found.
-    const plain = compared.filter((i) => !table.columns[i].numbers);
+    const plain = columns.filter((i) => !table.columns[i].numbers);
     const likeness = (cells: Cells) => exactText(plain.map((i) => (cells as Row)[i] ?? null));
     const wanted = new Set<string>();
     for (const change of this.#changes())

@@ -8,10 +8,11 @@ import { type Column, isLoose, type Table } from '../schema/table.ts';
 import { hasPlace } from '../seal/place.ts';
 import type { Cells, Change } from '../seal/transaction.ts';
 import { type Row, same } from '../sqlite/value.ts';
-import { compared, type NewRow, tiesOf } from './counterparts.ts';
+import { type NewRow, tiesOf } from './counterparts.ts';
 import { lacking, sideBySide } from './doubts.ts';
 import { gistsOf, holds, type OwnRow, shows } from './own-rows.ts';
 import type { Tracing } from './tracing.ts';
+import { compared } from './twins.ts';
 
 export const UNPLACED =
   "A migration has overwritten a write that the first one had not seen, and may have moved it into these changes, which the store lacks. Retry if it has; dismiss if they differ from the store's by chance or time alone.";

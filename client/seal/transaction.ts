@@ -71,7 +71,7 @@ export interface Rare {
   part?: number;
   more?: boolean;
   migration?: Migration;
-  /** On the last part of a migration that may have moved its author's own writes. It takes version 4. See own-work.ts. */
+  /** On the last part of a migration that may hold its author's own writes, or numbers a new table's rows. It takes version 4. */
   moves?: boolean;
   /** It was written while a migration tool ran, perhaps over changes that follow it in the stream or never count. */
   bystander?: boolean;
